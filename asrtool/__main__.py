@@ -1,0 +1,3 @@
+from asrtool.cli import main
+
+main()

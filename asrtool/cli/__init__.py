@@ -1,0 +1,36 @@
+"""The `asrtool` command. Each subcommand imports what it needs inside its function, to start quickly."""
+
+import io
+import logging
+import sys
+
+import typer
+
+from asrtool.errors import UserError
+
+app = typer.Typer(
+    help="End-to-end speech recognition in the Kaldi recipe style.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _options() -> None:
+    logger = logging.getLogger("asrtool")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(prog_name="asrtool")
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")

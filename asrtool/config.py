@@ -1,0 +1,154 @@
+"""Typed settings from YAML files and `--set KEY=VALUE`.
+
+A field typed `A | B` is chosen by its `kind` key; the first member is the default.
+"""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+import pydantic
+import yaml
+
+from asrtool.errors import UserError
+
+Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
+Settings = dict[str, Any]
+
+
+class Config(pydantic.BaseModel):
+    """Base of every part's settings."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def settings(self) -> Settings:
+        return self.model_dump(mode="json")
+
+
+C = TypeVar("C", bound=Config)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1e-3 as a string.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def _parse_yaml(source: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.load(source, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{origin}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise UserError(f"{origin}: not valid YAML in UTF-8: {error}") from None
+
+
+def read_yaml(path: Path) -> Settings:
+    settings = _parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(settings, dict):
+        raise UserError(f"{path}: expected lines of the form 'key: value'; the file is empty or has none")
+    return settings
+
+
+def to_yaml(settings: Settings) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def load_config(cls: type[C], path: Path | None, overrides: Sequence[str] = ()) -> C:
+    """Read a YAML file, or start from the defaults, and apply `KEY=VALUE` overrides in order."""
+    settings = read_yaml(path) if path else {}
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise UserError(f"--set {override}: expected KEY=VALUE, such as train.epochs=10")
+        settings = _override(cls, settings, key.strip().split("."), _parse_yaml(value, f"--set {key}"))
+    return parse_config(
+        cls, settings, " with ".join(filter(None, [path and str(path), overrides and "--set"]))
+    )
+
+
+def parse_config(cls: type[C], settings: Mapping[str, Any], origin: str, prefix: str = "") -> C:
+    """Check settings against `cls`. A fault names `origin` and the key's full path."""
+    values = dict(settings)
+    for key, value in settings.items():
+        if key not in cls.model_fields:
+            raise UserError(f"{origin}: unknown key {prefix}{key}; {_suggest(key, cls.model_fields)}")
+        if (sections := _sections(cls, key)) and isinstance(value, dict):
+            section = _section_of_kind(sections, value.get("kind"))
+            if section is None:
+                kinds = [kind for section in sections for kind in _kinds(section)]
+                raise UserError(
+                    f"{origin}: unknown {prefix}{key}.kind '{value['kind']}'; {_suggest(value['kind'], kinds)}"
+                )
+            values[key] = parse_config(section, value, origin, f"{prefix}{key}.")
+        elif sections and value is not None:
+            raise UserError(
+                f"{origin}: {prefix}{key} is a section of keys, such as {{kind: ...}}; got {value!r}"
+            )
+    try:
+        return cls(**values)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        where = f"{prefix}{fault['loc'][0]} = {fault['input']!r}" if fault["loc"] else prefix.rstrip(".")
+        cause = fault["msg"].removeprefix("Value error, ")
+        raise UserError(": ".join(filter(None, [origin, where, cause]))) from None
+
+
+def differences(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any, Any]]:
+    """The (old, new) value of each dotted key that differs between two `Config.settings()`."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return {} if old == new else {path: (old, new)}
+    keys = ["kind"] if old.get("kind") != new.get("kind") else {**old, **new}
+    found = {}
+    for key in keys:
+        found |= differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+    return found
+
+
+def _suggest(name: object, valid: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(str(name), list(valid), n=1, cutoff=0)
+    return f"did you mean '{nearest[0]}'? Valid here: {', '.join(valid)}"
+
+
+def _sections(cls: type[Config] | None, key: str) -> list[type[Config]]:
+    """The config classes that `key` may hold."""
+    if cls is None or key not in cls.model_fields:
+        return []
+    annotation = cls.model_fields[key].annotation
+    members = get_args(annotation) or (annotation,)
+    return [member for member in members if isinstance(member, type) and issubclass(member, Config)]
+
+
+def _kinds(section: type[Config]) -> tuple[str, ...]:
+    return get_args(section.model_fields["kind"].annotation) if "kind" in section.model_fields else ()
+
+
+def _section_of_kind(sections: list[type[Config]], kind: object) -> type[Config] | None:
+    # A section that lists no kinds checks the key itself.
+    fitting = (s for s in sections if kind is None or not _kinds(s) or kind in _kinds(s))
+    return next(fitting, None)
+
+
+def _override(cls: type[Config] | None, settings: Settings, path: list[str], value: Any) -> Settings:
+    key, *rest = path
+    if not rest:
+        return {**settings, key: value}
+    inner = settings[key] if isinstance(settings.get(key), dict) else {}
+    old = _section_of_kind(_sections(cls, key), inner.get("kind"))
+    if rest == ["kind"] and old and (new := _section_of_kind(_sections(cls, key), value)):
+        only_old = old.model_fields.keys() - new.model_fields.keys()
+        inner = {name: setting for name, setting in inner.items() if name not in only_old}
+    return {**settings, key: _override(old, inner, rest, value)}

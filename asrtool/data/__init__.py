@@ -1,0 +1,1 @@
+"""Tables, data directories, audio, archives, tokens and batches. Nothing here imports torch."""

@@ -1,0 +1,35 @@
+"""Batches of similar lengths, sized in padded seconds. A plan never opens audio."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+LENGTH_JITTER = 0.1
+
+
+def _cut(order: list[int], seconds: Sequence[float], batch_seconds: float) -> list[list[int]]:
+    batches: list[list[int]] = []
+    longest = 0.0
+    for index in order:
+        longest = max(longest, seconds[index])
+        if not batches or longest * (len(batches[-1]) + 1) > batch_seconds:
+            batches.append([])
+            longest = seconds[index]
+        batches[-1].append(index)
+    return batches
+
+
+def sorted_batches(seconds: Sequence[float], batch_seconds: float) -> list[list[int]]:
+    """Indices in batches, longest first. An utterance longer than a batch is alone in its own."""
+    return _cut(np.argsort(-np.asarray(seconds), kind="stable").tolist(), seconds, batch_seconds)
+
+
+def shuffled_batches(
+    seconds: Sequence[float], batch_seconds: float, seed: int, epoch: int
+) -> list[list[int]]:
+    """One epoch's batches: a pure function of its arguments, so resuming needs only a position."""
+    random = np.random.default_rng([seed, epoch])
+    # Sorting by jittered lengths gives an utterance new neighbours each epoch, at little padding.
+    jittered = np.asarray(seconds) * random.uniform(1 - LENGTH_JITTER, 1 + LENGTH_JITTER, len(seconds))
+    batches = _cut(np.argsort(-jittered, kind="stable").tolist(), seconds, batch_seconds)
+    return [batches[index] for index in random.permutation(len(batches))]

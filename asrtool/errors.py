@@ -1,0 +1,26 @@
+"""Mistakes that the user can mend."""
+
+from collections.abc import Sequence
+
+MOST_FAULTS_SHOWN = 50
+
+
+class UserError(Exception):
+    """Says where the fault is, its cause and its remedy. Commands print it without a traceback."""
+
+
+def raise_faults(faults: Sequence[str]) -> None:
+    """Raise one error that lists the faults, if there are any."""
+    if len(faults) == 1:
+        raise UserError(faults[0])
+    if faults:
+        lines = [f"{len(faults)} faults:", *faults[:MOST_FAULTS_SHOWN]]
+        if len(faults) > MOST_FAULTS_SHOWN:
+            lines.append(f"and {len(faults) - MOST_FAULTS_SHOWN} more")
+        raise UserError("\n  ".join(lines))
+
+
+def name_some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
