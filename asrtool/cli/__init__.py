@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from asrtool.cli import score
 from asrtool.errors import UserError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(score.score)
 
 
 @app.callback()
