@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from asrtool.cli import score
+from asrtool.cli import init, score
 from asrtool.errors import UserError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init.init)
 app.command()(score.score)
 
 

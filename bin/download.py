@@ -1,0 +1,50 @@
+"""download.py URL DIR: unpack a .tar.gz of one folder as DIR, which appears only when it is whole."""
+
+import gzip
+import http.client
+import shutil
+import sys
+import tarfile
+import urllib.request
+import zlib
+from pathlib import Path, PurePosixPath
+
+from tqdm import tqdm
+
+from asrtool.files import atomic_directory
+
+TIMEOUT_SECONDS = 60
+
+
+def unpack(stream: gzip.GzipFile, directory: Path) -> None:
+    """Write the archive's plain files, without their top folder. Links are left out."""
+    with tarfile.open(fileobj=stream, mode="r|") as archive:
+        for member in tqdm(archive, desc="Downloading", unit=" files", disable=None, leave=False):
+            name = PurePosixPath(member.name)
+            if member.isfile() and (source := archive.extractfile(member)):
+                if name.is_absolute() or ".." in name.parts or len(name.parts) < 2:
+                    raise tarfile.TarError(f"{name} is outside the archive's top folder")
+                path = directory.joinpath(*name.parts[1:])
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(source, file)
+    stream.read()  # gzip checks the length and the checksum at the very end
+
+
+def download(url: str, directory: Path) -> None:
+    print(f"Downloading {url}", file=sys.stderr)
+    try:
+        with (
+            atomic_directory(directory) as scratch,
+            urllib.request.urlopen(url, None, TIMEOUT_SECONDS) as reply,
+        ):
+            unpack(gzip.GzipFile(fileobj=reply), scratch)
+    except (OSError, EOFError, ValueError, zlib.error, tarfile.TarError, http.client.HTTPException) as error:
+        sys.exit(
+            f"error: could not download and unpack {url}: {error}; "
+            "run this again, or get the corpus yourself and name it with --corpus DIR"
+        )
+
+
+if __name__ == "__main__":
+    download(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,59 @@
+"""results.py DATA_ROOT EXP_DIR UNIT SET...: write the decoded sets' figures to EXP_DIR/results.md."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from asrtool.files import write_text
+
+RATE_NAMES = {"word": "WER", "char": "CER"}
+
+
+def score(data: Path, decoded: Path, unit: str) -> dict[str, Any]:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "asrtool",
+        "score",
+        str(data),
+        str(decoded),
+        "--unit",
+        unit,
+        "--json",
+    ]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def figures(data: Path, decoded: Path, unit: str) -> dict[str, str]:
+    """One row: the errors by `unit`, then the other unit's rate."""
+    other_unit = "char" if unit == "word" else "word"
+    counts = score(data, decoded, unit)
+    speed = decoded / "speed.json"
+    return {
+        "set": data.name,
+        f"{RATE_NAMES[unit]} %": f"{counts['rate']:.2f}",
+        "errors": str(counts["errors"]),
+        f"{unit}s": str(counts["total"]),
+        **{kind: str(counts[kind]) for kind in ("sub", "del", "ins")},
+        f"{RATE_NAMES[other_unit]} %": f"{score(data, decoded, other_unit)['rate']:.2f}",
+        "x real time": f"{json.loads(speed.read_bytes())['times_real_time']:.1f}" if speed.exists() else "",
+    }
+
+
+def markdown_table(rows: list[dict[str, str]]) -> str:
+    columns = []
+    for index, heading in enumerate(rows[0]):
+        cells = [heading, *(row[heading] for row in rows)]
+        width = max(map(len, cells))
+        rule, pad = ("-" * width, str.ljust) if index == 0 else ("-" * (width - 1) + ":", str.rjust)
+        columns.append([pad(cell, width) for cell in (heading, rule, *cells[1:])])
+    return "".join(f"| {' | '.join(line)} |\n" for line in zip(*columns, strict=True))
+
+
+if __name__ == "__main__":
+    data_root, exp, unit, *sets = sys.argv[1:]
+    rows = [figures(Path(data_root, name), Path(exp, f"decode_{name}"), unit) for name in sets]
+    write_text(Path(exp, "results.md"), markdown_table(rows))
