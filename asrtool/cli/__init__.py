@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from asrtool.cli import init, score
+from asrtool.cli import init, prep, score
 from asrtool.errors import UserError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(init.init)
+app.command()(prep.prep)
 app.command()(score.score)
 
 

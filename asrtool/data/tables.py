@@ -4,21 +4,49 @@ import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
+from asrtool.data.limits import MOST_LINE_BYTES
 from asrtool.errors import UserError, raise_faults
 from asrtool.files import write_text
 
 
-def read_lines(path: Path, encoding: str = "utf-8") -> list[str]:
-    """Every line of a text file, blank ones too, so that line N is at index N - 1."""
+def read_text(path: Path, encoding: str = "utf-8") -> str:
+    """A text file's contents, with LF line ends."""
+    data = bytearray()
+    with path.open("rb") as file:
+        unfinished = 0  # bytes since the last line end
+        while block := file.read(2**20):
+            last = max(block.rfind(b"\n"), block.rfind(b"\r"))
+            if unfinished + (len(block) if last < 0 else block.find(b"\n")) > MOST_LINE_BYTES:
+                line = data.count(b"\n") + 1
+                raise UserError(
+                    f"{path}:{line}: a line is over the limit of {MOST_LINE_BYTES >> 20} MiB; "
+                    "check that this is the text file you meant"
+                )
+            unfinished = len(block) - last - 1 if last >= 0 else unfinished + len(block)
+            data += block
     try:
-        text = path.read_text(encoding)
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = data.count(b"\n", 0, error.start) + 1
         raise UserError(
             f"{path}:{line}: not {encoding} text; save it as UTF-8, or name its encoding with `prep --encoding`"
         ) from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"{path}:{line}: a zero byte, so this is UTF-16 or not text; save it as UTF-8")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Files joined with `cat` have a byte-order mark at the start of each part.
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+def read_lines(path: Path, encoding: str = "utf-8") -> list[str]:
+    """Every line of a text file, blank ones too, so that line N is at index N - 1."""
+    return read_text(path, encoding).split("\n")
+
+
+def nfc(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
 def read_table(path: Path, encoding: str = "utf-8", faults: list[str] | None = None) -> dict[str, str]:
@@ -28,10 +56,10 @@ def read_table(path: Path, encoding: str = "utf-8", faults: list[str] | None = N
     table: dict[str, str] = {}
     found = []
     for number, line in enumerate(read_lines(path, encoding), 1):
-        fields = (line if holds_paths else unicodedata.normalize("NFC", line)).split(None, 1)
+        fields = (line if holds_paths or line.isascii() else nfc(line)).split(None, 1)
         if not fields:
             continue
-        key = unicodedata.normalize("NFC", fields[0]) if holds_paths else fields[0]
+        key = nfc(fields[0]) if holds_paths else fields[0]
         if key in table:
             found.append(f"{path}:{number}: id {key} appears twice; remove or rename one")
         table[key] = fields[1].rstrip() if len(fields) > 1 else ""
@@ -40,6 +68,12 @@ def read_table(path: Path, encoding: str = "utf-8", faults: list[str] | None = N
     else:
         faults += found
     return table
+
+
+def line_numbers(path: Path, encoding: str = "utf-8") -> dict[str, int]:
+    """The line of each id of a table. It reads the file again, so that only faults pay for it."""
+    lines = enumerate(read_lines(path, encoding), 1)
+    return {nfc(line.split(None, 1)[0]): number for number, line in lines if line.strip()}
 
 
 def format_table(table: Mapping[str, object]) -> str:

@@ -1,0 +1,1 @@
+"""Corpora in their native layouts, turned into data directories. One module a kind, each with `read`."""

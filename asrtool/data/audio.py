@@ -1,0 +1,92 @@
+"""An utterance's samples: cut to its segment, mono, and at the rate that the model wants."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import soxr
+
+from asrtool.data.datadir import Utterance
+from asrtool.data.recordings import Recording, open_recording
+from asrtool.errors import UserError
+
+MOST_OVERSHOOT_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    channel: int | None = None  # from 0; None averages the channels
+    allow_commands: bool = False
+    skip_bad: bool = False
+
+
+DEFAULTS = ReadOptions()
+
+
+def read_audio(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> np.ndarray:
+    """float32 [samples], with full scale at 1."""
+    with open_segment(utterance, options) as (recording, start, stop):
+        samples = recording.read(start, stop)
+        return to_mono(samples, recording.rate * utterance.speed, sample_rate, options.channel)
+
+
+def count_samples(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> int:
+    """The length of `read_audio`'s result, from the header where that can be trusted."""
+    with open_segment(utterance, options) as (recording, start, stop):
+        return _resampled_length(stop - start, recording.rate * utterance.speed, sample_rate)
+
+
+def to_mono(samples: np.ndarray, rate: float, sample_rate: int, channel: int | None = None) -> np.ndarray:
+    """Floats [samples] or [samples, channels] at `rate` -> float32 [samples] at `sample_rate`."""
+    if samples.ndim not in (1, 2) or samples.dtype.kind != "f":
+        raise UserError(
+            "expected floats from -1 to 1, shaped [samples] or [samples, channels]; "
+            f"got {samples.dtype} {list(samples.shape)}"
+        )
+    columns = samples[:, None] if samples.ndim == 1 else samples
+    _check_channel(channel, columns.shape[1])
+    picked = columns.mean(axis=1) if channel is None and columns.shape[1] > 1 else columns[:, channel or 0]
+    mono = np.ascontiguousarray(picked, np.float32)
+    if not np.isfinite(mono).all():
+        raise UserError("the audio has NaN or infinite samples; make it again")
+    if rate == sample_rate:
+        return mono
+    length = _resampled_length(len(mono), rate, sample_rate)
+    resampled = soxr.resample(mono, rate, sample_rate)[:length]
+    return resampled if len(resampled) == length else np.pad(resampled, (0, length - len(resampled)))
+
+
+@contextmanager
+def open_segment(utterance: Utterance, options: ReadOptions) -> Iterator[tuple[Recording, int, int]]:
+    """The utterance's recording, with the frames at which it starts and stops. Faults gain its id."""
+    try:
+        if utterance.audio is None:
+            raise UserError("it has no audio; add it to wav.scp")
+        shared = utterance.recording is not None
+        with open_recording(utterance.audio, options.allow_commands, keep=shared) as recording:
+            _check_channel(options.channel, recording.channels)
+            yield recording, *_bounds(utterance, recording)
+    except UserError as error:
+        raise UserError(f"{utterance.id}: {error}") from None
+
+
+def _bounds(utterance: Utterance, recording: Recording) -> tuple[int, int]:
+    seconds = recording.frames / recording.rate
+    end = seconds if utterance.end is None else utterance.end
+    if round(end - seconds, 6) > MOST_OVERSHOOT_SECONDS or utterance.start >= seconds > 0:
+        raise UserError(
+            f"the segment from {utterance.start:g} to {end:g} s lies past the recording's end at "
+            f"{seconds:g} s; correct its line in segments"
+        )
+    stop = min(round(end * recording.rate), recording.frames)
+    return min(round(utterance.start * recording.rate), stop), stop
+
+
+def _check_channel(channel: int | None, channels: int) -> None:
+    if channel is not None and not 0 <= channel < channels:
+        raise UserError(f"there is no channel {channel} among {channels}; --channel counts from 0")
+
+
+def _resampled_length(frames: int, rate: float, sample_rate: int) -> int:
+    return int(frames * sample_rate / rate + 0.5)
