@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import shutil
+import signal
 import sys
 import tarfile
 import urllib.request
@@ -47,4 +48,5 @@ def download(url: str, directory: Path) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, lambda *_: sys.exit(130))  # Ctrl-C tidies up, with no traceback
     download(sys.argv[1], Path(sys.argv[2]))

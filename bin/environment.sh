@@ -16,7 +16,7 @@ use_environment() {
   fi
   [ -f "$root/asrtool/__init__.py" ] ||
     fail "asrtool is no longer installed where this folder expects it; install it, then: asrtool init '$root'"
-  install "$target"
+  install_in_venv "$target"
   python=$venv/bin/python
 }
 
@@ -52,7 +52,7 @@ make_venv() {
   fail "asrtool needs Python 3.11 or newer, and none is on PATH"
 }
 
-install() {
+install_in_venv() {
   local repair=() log=$venv/install.log
   # pip would trust a package that it was stopped in the middle of.
   if grep -qs unfinished "$install_record"; then

@@ -38,7 +38,7 @@ Usage: ./run.sh [--recipe NAME] [OPTION VALUE]...
 Stages: 0 get the corpus, 1 prep, 2 feats, 3 train, 4 decode, 5 score.
 
   --recipe NAME       one of: $(recipe_names) (default: demo)
-  --corpus PATH       where the corpus is; remembered in the work folder
+  --corpus PATH       where the corpus is; a restart at a later stage remembers it
   --corpus-url URL    download the corpus, a .tar.gz, from here
   --work DIR          where everything is written (default: work/$recipe)
   --config YAML       the experiment (default: ${config#"$root"/})

@@ -79,6 +79,15 @@ stage_score() {
   note "Made the table $exp/results.md"
 }
 
+# For a restart at a later stage. A run from the start depends on its own options alone.
+remember_corpus() {
+  if [ -n "$corpus" ]; then
+    printf '%s\n' "$corpus" >"$work/corpus.path"
+  elif [ "$stage" -eq 0 ]; then
+    rm -f "$work/corpus.path"
+  fi
+}
+
 # Sets $corpus from --corpus, an earlier --corpus, the recipe or an earlier download; else leaves it empty.
 find_corpus() {
   [ -z "$corpus" ] || return 0
@@ -161,7 +170,7 @@ run_recipe() {
   exp=$work/exp/${tag:-${name%.*}}
   use_environment . asrtool
   mkdir -p "$work/log"
-  [ -z "$corpus" ] || printf '%s\n' "$corpus" >"$work/corpus.path"
+  remember_corpus
   say "Recipe $recipe with $config"
 
   for current_stage in "${!stage_names[@]}"; do

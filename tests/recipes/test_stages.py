@@ -1,0 +1,145 @@
+"""What the stages call and when. The commands are stubs here; test_demo.py runs the real ones."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+SPLIT_RECIPE = """
+source "$(dirname "$0")/../../bin/stages.sh"
+config=$root/egs/demo/conf/conformer.yaml
+train_sets=(train-a train-b train-c)
+dev_sets=(dev-a dev-b)
+test_sets=(test-a test-b)
+unit=char
+text_form=phonetic
+recipe_options=("text-form FORM  which transcript")
+configure() { prep_options+=(--form "$text_form"); }
+run_recipe "$@"
+"""
+
+
+@pytest.fixture
+def split_recipe(stubbed):
+    (stubbed.root / "egs/split").mkdir()
+    (stubbed.root / "egs/split/run.sh").write_text(SPLIT_RECIPE)
+    return ["--recipe", "split", "--corpus", stubbed.cwd]
+
+
+def names(commands, position):
+    return [Path(command[position]).name for command in commands]
+
+
+def test_default_layout_and_order(stubbed):
+    stubbed.run("--stop-stage", 4)
+    work, config = stubbed.root / "work/demo", str(stubbed.root / "egs/demo/conf/conformer.yaml")
+    exp, device = f"{work}/exp/conformer", ["--device", "auto"]
+    assert stubbed.commands() == [
+        ["prep", "demo", f"{stubbed.root}/egs/demo/corpus", f"{work}/data"],
+        ["feats", f"{work}/data/train", f"{work}/feats/train", "--config", config, "--perturb"],
+        ["feats", f"{work}/data/dev", f"{work}/feats/dev", "--config", config],
+        ["feats", f"{work}/data/test", f"{work}/feats/test", "--config", config],
+        ["train", config, f"{work}/feats/train", f"{work}/feats/dev", exp, *device],
+        ["decode", f"{exp}/model", f"{work}/feats/dev", "--out", f"{exp}/decode_dev", *device],
+        ["decode", f"{exp}/model", f"{work}/feats/test", "--out", f"{exp}/decode_test", *device],
+    ]
+    assert "output of train" in (work / "log/3_train.conformer.log").read_text()
+
+
+def test_values_are_literal_and_paths_start_at_the_working_directory(stubbed):
+    (stubbed.cwd / "my.v2.yaml").touch()
+    (stubbed.cwd / "a corpus").mkdir()
+    setting = "tokens.symbols=['<noise>', \"$(touch ran)\", *]"
+    options = ["--corpus", "a corpus", "--work=a $HOME/", "--config", "my.v2.yaml", "--set", setting]
+    stubbed.run(*options, "--ngpu", 1, "--stop_stage", 3, "--prep-option", "--encoding=cp949")
+    work = stubbed.cwd / "a $HOME"
+    assert stubbed.commands("prep")[0][2:] == [f"{stubbed.cwd}/a corpus", f"{work}/data", "--encoding=cp949"]
+    [train] = stubbed.commands("train")
+    assert train[1] == f"{stubbed.cwd}/my.v2.yaml"
+    assert train[4:] == [f"{work}/exp/my.v2", "--set", setting, "--device", "cuda"]
+    assert not (stubbed.cwd / "ran").exists()
+
+
+def test_a_restart_remembers_the_corpus(stubbed):
+    stubbed.run("--recipe", "an4", "--corpus", ".", "--stop-stage", 0)
+    stubbed.run("--recipe", "an4", "--stage", 1, "--stop-stage", 1)
+    [prep] = stubbed.commands()
+    assert Path(prep[2]) == stubbed.cwd
+
+
+def test_a_run_from_the_start_forgets_a_mistaken_corpus(stubbed):
+    stubbed.run("--corpus", ".", fails=True, FAILING="prep")
+    stubbed.run("--stop-stage", 1)
+    assert stubbed.commands("prep")[0][2] == f"{stubbed.root}/egs/demo/corpus"
+
+
+def test_search_settings_reach_a_restart_at_decoding(stubbed):
+    stubbed.run("--tag", "b", "--stop-stage", 3)
+    options = ["--set", "decode.ctc_weight=0.5", "--set", "train.epochs=1", "--test-sets", "train"]
+    stubbed.run("--tag", "b", "--stage", 4, "--stop-stage", 4, "--ngpu", 0, *options)
+    [decode] = stubbed.commands()
+    assert decode[4:] == [
+        f"{stubbed.root}/work/demo/exp/b/decode_train",
+        *["--ctc-weight", "0.5", "--device", "cpu"],
+    ]
+
+
+def test_a_failure_stops_the_run_and_names_the_log(stubbed):
+    done = stubbed.run(fails=True, FAILING="feats")
+    assert done.returncode == 3
+    assert [command[0] for command in stubbed.commands()] == ["prep", "feats"]
+    assert "work/demo/log/2_feats.log" in done.stderr and "--stage 2" in done.stderr
+    assert done.stdout == ""
+
+
+def test_a_corpus_with_its_own_splits(stubbed, split_recipe):
+    done = stubbed.run(*split_recipe, "--text-form", "spelling", SETS="train-a train-c dev-b test-b")
+    assert stubbed.commands("prep")[0][4:] == ["--form", "spelling"]
+    [combine] = stubbed.commands("data")
+    assert [Path(path).name for path in combine[1:]] == ["combine", "train_all", "train-a", "train-c"]
+    assert names(stubbed.commands("feats"), 1) == ["train_all", "dev-b", "test-b"]
+    assert names(stubbed.commands("decode"), 2) == ["test-b"]
+    heading, _, row = done.stdout.splitlines()
+    assert heading.split("|")[2].strip() == "CER %" and row.startswith("| test-b |")
+
+
+def test_one_training_part_is_used_as_it_is(stubbed, split_recipe):
+    stubbed.run(*split_recipe, "--stop-stage", 3, SETS="train-b dev-a dev-b test-a")
+    assert not stubbed.commands("data")
+    assert [Path(path).name for path in stubbed.commands("train")[0][2:4]] == ["train-b", "dev-a"]
+
+
+def test_a_set_left_by_another_corpus_is_not_trained_on(stubbed, split_recipe):
+    stubbed.run(*split_recipe, "--stop-stage", 1, SETS="train-a train-b dev-a test-a")
+    os.utime(stubbed.root / "work/split/data/train-b/text", (0, 0))  # bash 3.2 compares whole seconds
+    done = stubbed.run(*split_recipe, fails=True, SETS="train-a dev-a test-a")
+    assert "train-b is not from this corpus" in done.stderr
+
+
+def test_a_recipe_with_no_download_asks_for_the_corpus(stubbed, split_recipe):
+    assert "--corpus PATH" in stubbed.run("--recipe", "split", fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--recipe an5", "choose from: "),
+        ("--recipe", "--recipe needs a name"),
+        ("--stge 1", "unknown option --stge"),
+        ("an4", "unexpected argument 'an4'"),
+        ("--work", "value is missing"),
+        ("--work --stage 1", "value is missing"),
+        ("--stage 6", "from 0 to 5"),
+        ("--stop-stage x", "from 0 to 5"),
+        ("--stage 3 --stop-stage 2", "nothing would run"),
+        ("--stage 3", "start at --stage 1"),
+        ("--set epochs", "KEY=VALUE"),
+        ("--tag ../x", "plain name"),
+        ("--ngpu yes", "--ngpu yes"),
+        ("--config none.yaml", "no such file"),
+        ("--corpus none", "no such file"),
+    ],
+)
+def test_mistakes_end_in_a_message(stubbed, arguments, message):
+    assert message in stubbed.run(*arguments.split(), fails=True).stderr
+    assert not stubbed.commands()
