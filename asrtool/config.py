@@ -13,6 +13,7 @@ import pydantic
 import yaml
 
 from asrtool.errors import UserError
+from asrtool.files import write_text
 
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
 Settings = dict[str, Any]
@@ -63,8 +64,26 @@ def read_yaml(path: Path) -> Settings:
     return settings
 
 
-def to_yaml(settings: Settings) -> str:
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
+def write_versioned(path: Path, version: int, settings: Settings) -> None:
+    """Write settings that later releases must be able to read."""
+    write_text(
+        path, yaml.safe_dump({"format_version": version, **settings}, sort_keys=False, allow_unicode=True)
+    )
+
+
+def read_versioned(path: Path, version: int) -> Settings:
+    settings = read_yaml(path)
+    check_version(path, settings.pop("format_version", None), version)
+    return settings
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    if found is None:
+        raise UserError(f"{path}: it has no format_version, so asrtool did not write it")
+    if found != supported:
+        raise UserError(
+            f"{path}: format_version is {found}, and this asrtool reads {supported}; upgrade asrtool"
+        )
 
 
 def load_config(cls: type[C], path: Path | None, overrides: Sequence[str] = ()) -> C:

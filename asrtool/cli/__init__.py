@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from asrtool.cli import init, prep, score
+from asrtool.cli import decode, feats, init, plot, prep, score, train
 from asrtool.errors import UserError
 
 app = typer.Typer(
@@ -18,7 +18,11 @@ app = typer.Typer(
 )
 app.command()(init.init)
 app.command()(prep.prep)
+app.command()(feats.feats)
+app.command()(train.train)
+app.command()(decode.decode)
 app.command()(score.score)
+app.command()(plot.plot)
 
 
 @app.callback()

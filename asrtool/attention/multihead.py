@@ -1,0 +1,114 @@
+"""Scaled dot-product attention with several heads. Q counts queries, T keys, and d is one head's width."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Memory(NamedTuple):
+    """What queries attend to."""
+
+    keys: Tensor  # [B, H, T, d]
+    values: Tensor  # [B, H, T, d]
+
+
+def sinusoids(positions: Tensor, dim: int) -> Tensor:
+    """[N] -> [N, dim]: sin(t / 10000^(2i / dim)) at 2i, and the cosine at 2i + 1."""
+    rates = torch.exp(torch.arange(0, dim, 2, device=positions.device) * (-math.log(10000) / dim))
+    angles = positions[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :dim]
+
+
+def mask_bias(visible: Tensor) -> Tensor:
+    """What to add to scores so that only `visible` keys count: [B, Q, T] -> [B, 1, Q, T]; B or Q may be 1."""
+    return torch.where(visible[:, None], 0.0, -math.inf)
+
+
+def causal_bias(size: int, device: torch.device) -> Tensor:
+    return mask_bias(torch.ones(1, size, size, dtype=torch.bool, device=device).tril())
+
+
+def _weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+    """[B, H, Q, T]"""
+    scores = queries @ keys.transpose(2, 3)
+    return torch.add(bias.to(scores.dtype), scores, alpha=queries.size(-1) ** -0.5).softmax(-1)
+
+
+class MultiHeadAttention(nn.Module):
+    """Keys and values are projected apart from the queries, so that they can be kept and shared."""
+
+    def __init__(self, dim: int, heads: int, memory_dim: int | None = None) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(dim, dim)
+        self.key_value = nn.Linear(memory_dim or dim, 2 * dim)
+        self.output = nn.Linear(dim, dim)
+
+    def remember(self, source: Tensor) -> Memory:
+        """source [B, T, D]"""
+        both = self.key_value(source).unflatten(2, (2, self.heads, -1))
+        return Memory(*both.permute(2, 0, 3, 1, 4).contiguous())
+
+    def forward(self, x: Tensor, memory: Memory, bias: Tensor, maps: list[Tensor] | None = None) -> Tensor:
+        """x [B, Q, D] -> [B, Q, D]. The weights are appended to `maps`, if given."""
+        queries = self._split(self.query(x))
+        if maps is not None:
+            maps.append(_weights(queries, memory.keys, bias))
+        return self._attend(queries, memory, bias)
+
+    def _split(self, x: Tensor) -> Tensor:
+        """[B, Q, D] -> [B, H, Q, d]"""
+        return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+    def _attend(self, queries: Tensor, memory: Memory, bias: Tensor) -> Tensor:
+        if queries.is_cpu and queries.requires_grad:
+            # The fused kernel's backward pass is several times slower on a CPU.
+            context = _weights(queries, memory.keys, bias) @ memory.values
+        else:
+            context = F.scaled_dot_product_attention(queries, *memory, bias.to(queries.dtype))
+        return self.output(context.transpose(1, 2).flatten(2))
+
+
+class SelfAttention(MultiHeadAttention):
+    def forward(self, x: Tensor, bias: Tensor, cache: Memory | None = None) -> Tensor:  # type: ignore[override]
+        """With a `cache`, the keys and values of x [B, Q, D] are written to its last Q places."""
+        memory = self.remember(x)
+        if cache is not None:
+            cache.keys[:, :, -x.size(1) :] = memory.keys
+            cache.values[:, :, -x.size(1) :] = memory.values
+        return super().forward(x, cache or memory, bias)
+
+
+class RelativeSelfAttention(MultiHeadAttention):
+    """Scores depend on the distance between frames, as in Transformer-XL."""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__(dim, heads)
+        self.distance = nn.Linear(dim, dim, bias=False)
+        self.content_bias = nn.Parameter(torch.zeros(dim))
+        self.distance_bias = nn.Parameter(torch.zeros(dim))
+
+    @staticmethod
+    def distances(x: Tensor) -> Tensor:
+        """[2T, D] for x [B, T, D]: query minus key position, from T - 1 down to -T."""
+        frames = x.size(1)
+        return sinusoids(torch.arange(frames - 1, -frames - 1, -1, device=x.device), x.size(2)).to(x.dtype)
+
+    def forward(self, x: Tensor, bias: Tensor, distances: Tensor) -> Tensor:  # type: ignore[override]
+        batch, frames, _ = x.shape
+        queries = self.query(x)
+        scale = (x.size(2) // self.heads) ** -0.5
+        # The table is the same for every utterance, so each head takes one product: [H, B * T, 2T].
+        asking = (queries + self.distance_bias.to(queries.dtype)).flatten(0, 1)
+        table = self._split(self.distance(distances)[None])[0]
+        by_distance = self._split(asking[None])[0] @ table.transpose(1, 2)
+        # Reading rows one place short shifts row i left by i, which turns distances into key positions.
+        flat = by_distance.view(self.heads, batch, -1)[..., frames - 1 : -1]
+        by_key = flat.unflatten(2, (frames, -1))[..., :frames].transpose(0, 1)
+        bias = torch.add(bias.to(by_key.dtype), by_key, alpha=scale)
+        return self._attend(
+            self._split(queries + self.content_bias.to(queries.dtype)), self.remember(x), bias
+        )

@@ -1,0 +1,280 @@
+"""The fourteen attentions of recurrent decoders, each composed of a score, a history, heads and a reweighting.
+
+A is the attention's width. The K hypotheses of an utterance share its keys; in training K is 1.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from asrtool.attention.history import Coverage, History, Location, RecurrentLocation, State
+from asrtool.config import Config
+from asrtool.tensors import Padded
+
+FORWARD_FLOOR = 1e-6
+
+
+class UniformConfig(Config):
+    kind: Literal["noatt"] = "noatt"
+
+
+class _Scored(Config):
+    dim: PositiveInt = 320
+    gamma: PositiveFloat | None = None  # sharpens the softmax; each kind has its own default
+
+
+class _Filtered(_Scored):
+    channels: PositiveInt = 10
+    half_width: NonNegativeInt = 100
+
+
+class ContentConfig(_Scored):
+    kind: Literal["dot", "add", "coverage"] = "add"
+
+
+class LocationConfig(_Filtered):
+    kind: Literal["location", "location_recurrent", "coverage_location"] = "location"
+
+
+class Location2dConfig(_Filtered):
+    kind: Literal["location2d"] = "location2d"
+    window: PositiveInt = 5
+
+
+class ForwardConfig(_Filtered):
+    kind: Literal["forward", "forward_ta"] = "forward"
+    max_shift: PositiveInt = 32  # frames a token; at 40 ms a frame, enough for a word and a pause
+
+
+class MultiHeadConfig(_Scored):
+    kind: Literal["multi_head_dot", "multi_head_add"] = "multi_head_add"
+    heads: PositiveInt = 4
+
+
+class MultiHeadLocationConfig(_Filtered):
+    kind: Literal["multi_head_loc", "multi_head_multi_res_loc"] = "multi_head_loc"
+    heads: PositiveInt = 4
+
+
+AttentionConfig = (
+    LocationConfig
+    | UniformConfig
+    | ContentConfig
+    | Location2dConfig
+    | ForwardConfig
+    | MultiHeadConfig
+    | MultiHeadLocationConfig
+)
+
+
+class Keys(NamedTuple):
+    keys: Tensor  # [B, 1, H, T, A]
+    values: Tensor  # [B, H, T, width]
+    mask: Tensor  # [B, 1, 1, T]
+
+
+class AttentionState(NamedTuple):
+    history: State
+    reweighting: State
+
+
+class Score(nn.Module):
+    """The same score for every frame."""
+
+    def prepare(self, frames: Tensor) -> Tensor:
+        """[B, T, D] -> [B, 1, H, T, A]"""
+        return frames[:, None, None, :, :1]
+
+    def forward(self, keys: Tensor, query: Tensor, history: Tensor | None) -> Tensor:
+        """query [B, K, Z] -> [B, K, H, T]"""
+        return query.new_zeros(*query.shape[:2], *keys.shape[2:4])
+
+
+class ProjectedScore(Score):
+    """Projects frames and queries to A values for each head."""
+
+    def __init__(self, frame_dim: int, query_dim: int, dim: int, heads: int, key_bias: bool = False) -> None:
+        super().__init__()
+        self.shape = (heads, dim)
+        self.key = nn.Linear(frame_dim, heads * dim, bias=key_bias)
+        self.query = nn.Linear(query_dim, heads * dim)
+
+    def prepare(self, frames: Tensor) -> Tensor:
+        return self.key(frames).unflatten(2, self.shape).transpose(1, 2).contiguous()[:, None]
+
+
+class DotScore(ProjectedScore):
+    def prepare(self, frames: Tensor) -> Tensor:
+        return super().prepare(frames).tanh()
+
+    def forward(self, keys: Tensor, query: Tensor, history: Tensor | None) -> Tensor:
+        queries = self.query(query).tanh().unflatten(2, self.shape).transpose(1, 2)  # [B, H, K, A]
+        return (queries @ keys[:, 0].transpose(2, 3)).transpose(1, 2)
+
+
+class AdditiveScore(ProjectedScore):
+    """g . tanh(key + query + f). One bias does for both projections, and one after g cancels in the softmax."""
+
+    def __init__(self, frame_dim: int, query_dim: int, dim: int, heads: int) -> None:
+        super().__init__(frame_dim, query_dim, dim, heads)
+        self.gain = nn.Parameter(torch.empty(heads, dim))
+        nn.init.uniform_(self.gain, -(dim**-0.5), dim**-0.5)
+
+    def forward(self, keys: Tensor, query: Tensor, history: Tensor | None) -> Tensor:
+        hidden = keys + self.query(query).unflatten(2, self.shape)[:, :, :, None]  # [B, K, H, T, A]
+        if history is not None:
+            hidden += history
+        return (hidden.tanh_() * self.gain[:, None].to(hidden.dtype)).sum(-1)
+
+
+class Reweighting(nn.Module):
+    """Leaves the weights as the softmax gave them."""
+
+    def first_weights(self, mask: Tensor) -> Tensor:
+        return mask / mask.sum(-1, keepdim=True)
+
+    def start(self, weights: Tensor) -> State:
+        return ()
+
+    def forward(self, weights: Tensor, state: State, mask: Tensor) -> Tensor:
+        return weights
+
+    def write(self, weights: Tensor, context: Tensor, last_embedding: Tensor, query: Tensor) -> State:
+        return ()
+
+
+class Forward(Reweighting):
+    """Favours frames at, or up to `max_shift` after, those of the last step."""
+
+    def __init__(self, max_shift: int) -> None:
+        super().__init__()
+        self.max_shift = max_shift
+
+    def first_weights(self, mask: Tensor) -> Tensor:
+        return F.pad(mask[..., :1].float(), (0, mask.size(-1) - 1))
+
+    def start(self, weights: Tensor) -> State:
+        return (weights,)
+
+    def forward(self, weights: Tensor, state: State, mask: Tensor) -> Tensor:
+        earlier = F.pad(state[0], (self.max_shift, -1)).flatten(0, 1)
+        moved = F.avg_pool1d(earlier, self.max_shift, 1).view_as(weights)
+        weights = (self._blend(moved, state) * weights).clamp(min=FORWARD_FLOOR) * mask
+        return weights / weights.sum(-1, keepdim=True)
+
+    def _blend(self, moved: Tensor, state: State) -> Tensor:
+        return state[0] + self.max_shift * moved
+
+    def write(self, weights: Tensor, context: Tensor, last_embedding: Tensor, query: Tensor) -> State:
+        return (weights,)
+
+
+class ForwardWithAgent(Forward):
+    """A transition agent gives the chance of staying, which is the second part of the state."""
+
+    def __init__(self, max_shift: int, input_dim: int) -> None:
+        super().__init__(max_shift)
+        self.agent = nn.Linear(input_dim, 1)
+
+    def start(self, weights: Tensor) -> State:
+        return weights, torch.full_like(weights[..., :1], 0.5)
+
+    def _blend(self, moved: Tensor, state: State) -> Tensor:
+        last, staying = state
+        return staying * last + (1 - staying) * moved
+
+    def write(self, weights: Tensor, context: Tensor, last_embedding: Tensor, query: Tensor) -> State:
+        return weights, self.agent(torch.cat([context, last_embedding, query], -1)).float().sigmoid()[
+            ..., None
+        ]
+
+
+class RecurrentAttention(nn.Module):
+    """Holds parameters only: all that belongs to an utterance is in `Keys` and `AttentionState`."""
+
+    def __init__(self, config: AttentionConfig, frame_dim: int, query_dim: int, embedding_dim: int) -> None:
+        super().__init__()
+        self.heads = getattr(config, "heads", 1)
+        self.gamma = _gamma(config)
+        self.score = _score(config, frame_dim, query_dim, self.heads)
+        self.history = _history(config)
+        self.reweighting = _reweighting(config, frame_dim + embedding_dim + query_dim)
+        self.value: nn.Module = nn.Identity()
+        self.output: nn.Module = nn.Identity()
+        if isinstance(config, MultiHeadConfig | MultiHeadLocationConfig):
+            self.value = nn.Linear(frame_dim, self.heads * config.dim, bias=False)
+            self.output = nn.Linear(self.heads * config.dim, frame_dim, bias=False)
+
+    def prepare(self, encoded: Padded) -> Keys:
+        frames = encoded.zero_padding()
+        keys = self.score.prepare(frames)
+        values = self.value(frames).unflatten(2, (self.heads, -1)).transpose(1, 2).contiguous()
+        return Keys(keys, values, encoded.mask()[:, None, None])
+
+    def start(self, keys: Keys, beam: int) -> AttentionState:
+        weights = self.reweighting.first_weights(keys.mask).expand(-1, beam, self.heads, -1)
+        return AttentionState(self.history.start(weights), self.reweighting.start(weights))
+
+    def step(
+        self, keys: Keys, query: Tensor, last_embedding: Tensor, state: AttentionState
+    ) -> tuple[Tensor, Tensor, AttentionState]:
+        """query [B, K, Z], last_embedding [B, K, E] -> context [B, K, D], weights [B, K, H, T], state."""
+        term, history = self.history.read(state.history, keys.mask)
+        scores = self.gamma * self.score(keys.keys, query, term).float()
+        weights = scores.masked_fill(~keys.mask, -math.inf).softmax(-1)
+        weights = self.reweighting(weights, state.reweighting, keys.mask)
+        by_head = weights.transpose(1, 2).to(keys.values.dtype) @ keys.values  # [B, H, K, width]
+        context = self.output(by_head.transpose(1, 2).flatten(2))
+        reweighting = self.reweighting.write(weights, context, last_embedding, query)
+        return context, weights, AttentionState(self.history.write(history, weights), reweighting)
+
+
+def _gamma(config: AttentionConfig) -> float:
+    if isinstance(config, UniformConfig):
+        return 1
+    if config.gamma:
+        return config.gamma
+    if config.kind in ("multi_head_dot", "multi_head_add", "multi_head_multi_res_loc"):
+        return config.dim**-0.5
+    return 1 if isinstance(config, ForwardConfig) else 2
+
+
+def _score(config: AttentionConfig, frame_dim: int, query_dim: int, heads: int) -> Score:
+    if isinstance(config, UniformConfig):
+        return Score()
+    if config.kind in ("dot", "multi_head_dot"):
+        return DotScore(frame_dim, query_dim, config.dim, heads, key_bias=config.kind == "dot")
+    return AdditiveScore(frame_dim, query_dim, config.dim, heads)
+
+
+def _history(config: AttentionConfig) -> History:
+    match config:
+        case ContentConfig(kind="coverage"):
+            return Coverage(config.dim)
+        case LocationConfig(kind="location_recurrent"):
+            return RecurrentLocation(config.dim, config.channels, config.half_width)
+        case LocationConfig() | ForwardConfig():
+            cumulative = config.kind == "coverage_location"
+            return Location(config.dim, config.channels, [config.half_width], cumulative=cumulative)
+        case Location2dConfig():
+            return Location(config.dim, config.channels, [config.half_width], config.window)
+        case MultiHeadLocationConfig(kind="multi_head_loc"):
+            return Location(config.dim, config.channels, [config.half_width] * config.heads)
+        case MultiHeadLocationConfig():
+            half_widths = [config.half_width * head // config.heads for head in range(1, config.heads + 1)]
+            return Location(config.dim, config.channels, half_widths)
+    return History()
+
+
+def _reweighting(config: AttentionConfig, agent_dim: int) -> Reweighting:
+    if not isinstance(config, ForwardConfig):
+        return Reweighting()
+    return (
+        Forward(config.max_shift)
+        if config.kind == "forward"
+        else ForwardWithAgent(config.max_shift, agent_dim)
+    )

@@ -1,0 +1,56 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from asrtool.cli.model_options import Overrides
+from asrtool.cli.options import AllowCommands, Channel, SkipBad
+from asrtool.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def feats(
+    data_dir: Annotated[Path, typer.Argument(help="A data directory with a wav.scp.")],
+    out_dir: Annotated[Path, typer.Argument(help="Becomes a data directory with feats.scp and its archive.")],
+    config: Annotated[
+        Path | None, typer.Option(metavar="YAML", help="An experiment's config. [default: 80 filterbanks]")
+    ] = None,
+    overrides: Overrides = None,
+    perturb: Annotated[
+        bool, typer.Option("--perturb", help="For training data: store each of the config's augment.speeds.")
+    ] = False,
+    compress: Annotated[
+        bool, typer.Option("--compress", help="Kaldi's lossy format: a quarter of the size.")
+    ] = False,
+    channel: Channel = None,
+    allow_commands: AllowCommands = False,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Compute features and store them in a Kaldi archive."""
+    import torch
+
+    from asrtool.config import load_config
+    from asrtool.data.audio import ReadOptions
+    from asrtool.data.datadir import read_data_dir
+    from asrtool.features.extract import extract_features
+    from asrtool.features.source import FeatureSource, with_speeds
+    from asrtool.training.config import FeatsConfig
+
+    settings = load_config(FeatsConfig, config, overrides or ())
+    utterances = read_data_dir(data_dir)
+    if out_dir.resolve() == data_dir.resolve():
+        raise UserError(f"{out_dir}: this is the input, which is never changed; name another OUT_DIR")
+    if not all(utterance.audio for utterance in utterances):
+        raise UserError(f"{data_dir}: there is no wav.scp, so no audio to compute features from")
+    if perturb:
+        utterances = with_speeds(utterances, sorted({1.0, *settings.augment.speeds}))
+    source = FeatureSource(settings.features, ReadOptions(channel, allow_commands, skip_bad))
+    source.audio_config()
+    torch.set_num_threads(1)  # the cores go to utterances instead
+    frames = extract_features(utterances, source, out_dir, compress)
+    hours = sum(frames.values()) * source.frame_seconds / 3600
+    log.info(
+        f"{out_dir}: {len(frames)} utterances, {hours:.2f} h of {settings.features.dim}-bin {settings.features.kind}"
+    )

@@ -1,0 +1,1 @@
+"""Filterbanks and their relatives, normalisation and augmentation."""

@@ -1,0 +1,56 @@
+"""Mean and variance normalisation. It is a part of the model, so its statistics travel with the weights."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from asrtool.tensors import Padded, zero_padding
+
+Normalization = Literal["global", "utterance_mean", "utterance", "none"]
+LEAST_DEVIATION = 1e-2  # a bin that never changes must not be blown up
+
+
+class Normalizer(nn.Module):
+    """`global` uses the training set's mean and deviation, and `utterance` each utterance's own.
+
+    `utterance_mean` takes away the utterance's mean, which is mostly its microphone and room, and divides
+    by the training set's deviation.
+    """
+
+    mean: Tensor  # [F]
+    deviation: Tensor  # [F]
+
+    def __init__(self, kind: Normalization, bins: int) -> None:
+        super().__init__()
+        self.kind = kind
+        self.register_buffer("mean", torch.zeros(bins))
+        self.register_buffer("deviation", torch.ones(bins))
+
+    def fit(self, utterances: Iterable[Tensor]) -> None:
+        """Take the statistics from matrices [T, F]."""
+        if self.kind in ("utterance", "none"):
+            return
+        moments, count = torch.zeros(2, len(self.mean), dtype=torch.float64), 0
+        for features in utterances:
+            features = features.double()
+            if self.kind == "utterance_mean":
+                features = features - features.mean(0)
+            moments += torch.stack([features.sum(0), features.square().sum(0)])
+            count += len(features)
+        mean, square = moments / count
+        self.mean.copy_(mean)
+        self.deviation.copy_((square - mean.square()).clamp(min=LEAST_DEVIATION**2).sqrt())
+
+    def forward(self, features: Padded) -> Padded:
+        """[B, T, F], with zeros in the result's padding."""
+        mask = features.mask()
+        count = mask.sum(1).clamp(min=1)[:, None, None]
+        mean, deviation = self.mean, self.deviation
+        if self.kind in ("utterance", "utterance_mean"):
+            mean = zero_padding(features.values, mask).sum(1, keepdim=True) / count
+        centred = zero_padding(features.values - mean, mask)
+        if self.kind == "utterance":
+            deviation = (centred.square().sum(1, keepdim=True) / count).sqrt().clamp(min=LEAST_DEVIATION)
+        return Padded(centred / deviation, features.lengths)

@@ -1,0 +1,205 @@
+"""Audio to feature frames. Nothing is dithered: the same audio gives the same features."""
+
+import math
+from functools import cache
+from typing import Literal, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from asrtool.config import Config
+
+INT16_RANGE = 32768
+PREEMPHASIS = 0.97
+LIFTER = 22
+KALDI_FLOOR = torch.finfo(torch.float32).eps
+FRAMES_AT_ONCE = 1024  # stays in the processor's cache, and bounds memory on long recordings
+
+
+class Framing(Config):
+    """Kaldi's framing: only whole windows count."""
+
+    sample_rate: int = Field(16000, ge=1000)
+    frame_length_ms: float = Field(25, ge=2, le=1000)
+    frame_shift_ms: float = Field(10, ge=1, le=1000)
+
+    @property
+    def window(self) -> int:
+        return int(self.sample_rate * self.frame_length_ms / 1000)
+
+    @property
+    def hop(self) -> int:
+        return int(self.sample_rate * self.frame_shift_ms / 1000)
+
+    @property
+    def fft_size(self) -> int:
+        return 1 << (self.window - 1).bit_length()
+
+    @property
+    def dim(self) -> int:
+        return self.fft_size // 2 + 1
+
+    def count_frames(self, samples: int) -> int:
+        return max(0, 1 + (samples - self.window) // self.hop)
+
+
+class SpectrogramConfig(Framing):
+    """Kaldi's compute-spectrogram-feats: log power, with the frame's log energy in the first bin."""
+
+    kind: Literal["spectrogram"] = "spectrogram"
+
+
+class MelBands(Framing):
+    bins: PositiveInt = 80
+    low_hz: float = Field(20, ge=0)
+    high_hz: PositiveFloat | None = None  # half the sample rate
+
+    @property
+    def dim(self) -> int:
+        return self.bins
+
+    @model_validator(mode="after")
+    def _bands_fit(self) -> Self:
+        if not self.low_hz < (self.high_hz or self.sample_rate / 2) <= self.sample_rate / 2:
+            raise ValueError("low_hz must be below high_hz, and that at most half of sample_rate")
+        if self.bins > self.fft_size // 2:
+            raise ValueError(f"bins must be at most {self.fft_size // 2} at this frame length")
+        return self
+
+
+class FbankConfig(MelBands):
+    """Kaldi's compute-fbank-feats."""
+
+    kind: Literal["fbank"] = "fbank"
+
+
+class MfccConfig(MelBands):
+    """Kaldi's compute-mfcc-feats."""
+
+    kind: Literal["mfcc"] = "mfcc"
+    bins: PositiveInt = 23
+    coefficients: PositiveInt = 13
+    energy: bool = True  # the frame's log energy replaces the first coefficient
+
+    @property
+    def dim(self) -> int:
+        return self.coefficients
+
+    @model_validator(mode="after")
+    def _coefficients_fit(self) -> Self:
+        if self.coefficients > self.bins:
+            raise ValueError("coefficients must be at most bins")
+        return self
+
+
+class LogMelConfig(MelBands):
+    """Log-mel as in librosa and ESPnet: centred Hann windows and Slaney's filters."""
+
+    kind: Literal["logmel"] = "logmel"
+    low_hz: float = Field(0, ge=0)
+
+    def count_frames(self, samples: int) -> int:
+        # Mirroring the ends needs more than half a transform of audio.
+        return 1 + samples // self.hop if samples > self.fft_size // 2 else 0
+
+
+class ExternalConfig(Config):
+    """Features that another tool made. A model trained on them cannot take audio."""
+
+    kind: Literal["external"] = "external"
+    bins: PositiveInt
+    frame_shift_ms: PositiveFloat = 10
+
+    @property
+    def dim(self) -> int:
+        return self.bins
+
+
+AudioFeaturesConfig = FbankConfig | MfccConfig | LogMelConfig | SpectrogramConfig
+FeaturesConfig = AudioFeaturesConfig | ExternalConfig
+
+
+def compute_features(samples: Tensor, config: AudioFeaturesConfig) -> Tensor:
+    """samples [N] in -1..1 -> [T, config.dim]."""
+    count = config.count_frames(len(samples))
+    if count == 0:
+        return torch.zeros(0, config.dim)
+    if isinstance(config, LogMelConfig):
+        return _log_mel(samples, config)
+    span = (FRAMES_AT_ONCE - 1) * config.hop + config.window
+    starts = range(0, count * config.hop, FRAMES_AT_ONCE * config.hop)
+    return torch.cat([_kaldi_features(samples[start : start + span], config) for start in starts])
+
+
+def _kaldi_features(samples: Tensor, config: FbankConfig | MfccConfig | SpectrogramConfig) -> Tensor:
+    raw = samples.unfold(0, config.window, config.hop)  # [T, window]
+    mean = raw.mean(1, keepdim=True)
+    # Kaldi emphasises each frame. Emphasising the signal once differs only in a frame's first sample,
+    # where the window is zero.
+    emphasised = samples.clone()
+    emphasised[1:].sub_(samples[:-1], alpha=PREEMPHASIS)
+    frames = samples.new_zeros(len(raw), config.fft_size)
+    windowed = frames[:, : config.window]
+    torch.sub(emphasised.unfold(0, config.window, config.hop), mean, alpha=1 - PREEMPHASIS, out=windowed)
+    windowed.mul_(_povey_window(config.window))
+
+    power = _power(torch.fft.rfft(frames))
+    if not isinstance(config, SpectrogramConfig):
+        power = power @ _mel_filters(config)
+    features = power.clamp_(min=KALDI_FLOOR).log_()
+    if isinstance(config, MfccConfig):
+        features = features @ _liftered_dct(config)
+    if isinstance(config, SpectrogramConfig) or (isinstance(config, MfccConfig) and config.energy):
+        features[:, 0] = ((raw - mean) * INT16_RANGE).square().sum(1).clamp(min=KALDI_FLOOR).log()
+    return features
+
+
+def _log_mel(samples: Tensor, config: LogMelConfig) -> Tensor:
+    window = torch.hann_window(config.window)
+    spectrum = torch.stft(samples, config.fft_size, config.hop, config.window, window, return_complex=True)
+    return (_power(spectrum.T) @ _mel_filters(config)).clamp_(min=1e-10).log_()
+
+
+def _power(spectrum: Tensor) -> Tensor:
+    squares = torch.view_as_real(spectrum).square_()
+    return squares[..., 0] + squares[..., 1]
+
+
+@cache
+def _povey_window(size: int) -> Tensor:
+    """Scaled to the range of 16-bit samples, in which Kaldi works."""
+    return (torch.hann_window(size, periodic=False, dtype=torch.float64) ** 0.85 * INT16_RANGE).float()
+
+
+@cache
+def _mel_filters(config: MelBands) -> Tensor:
+    """[fft_size / 2 + 1, bins] triangles, evenly spaced in mels."""
+    hertz = torch.fft.rfftfreq(config.fft_size, 1 / config.sample_rate, dtype=torch.float64)
+    band = hertz.new_tensor([config.low_hz, config.high_hz or config.sample_rate / 2])
+    steps = torch.linspace(0, 1, config.bins + 2, dtype=torch.float64)
+    if not isinstance(config, LogMelConfig):
+        low, high = torch.log1p(band / 700)
+        return _triangles(torch.log1p(hertz / 700), low + (high - low) * steps).float()
+    # Slaney's scale is linear up to 1 kHz (15 mels) and logarithmic above; his filters have equal areas.
+    log_step = math.log(6.4) / 27
+    low, high = torch.where(band < 1000, band * 0.015, 15 + torch.log(band / 1000) / log_step)
+    mels = low + (high - low) * steps
+    edges = torch.where(mels < 15, mels / 0.015, 1000 * torch.exp((mels - 15) * log_step))
+    return (_triangles(hertz, edges) * 2 / (edges[2:] - edges[:-2])).float()
+
+
+def _triangles(points: Tensor, edges: Tensor) -> Tensor:
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    rising, falling = (points[:, None] - left) / (centre - left), (right - points[:, None]) / (right - centre)
+    return F.relu(torch.minimum(rising, falling))
+
+
+@cache
+def _liftered_dct(config: MfccConfig) -> Tensor:
+    """[bins, coefficients]"""
+    band, order = torch.arange(config.bins)[:, None], torch.arange(config.coefficients)
+    dct = torch.cos(math.pi / config.bins * (band + 0.5) * order) * math.sqrt(2 / config.bins)
+    dct[:, 0] /= math.sqrt(2)
+    return dct * (1 + LIFTER / 2 * torch.sin(math.pi * order / LIFTER))

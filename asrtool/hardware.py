@@ -1,0 +1,41 @@
+"""Choosing the device and the precision."""
+
+import os
+
+import torch
+
+from asrtool.errors import UserError
+
+# oneDNN compiles a kernel for each shape of each bf16 product, at milliseconds each. Its default caches
+# of 1,024 hold less than an epoch's shapes, so it would compile all the time.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "8192")
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto` is the GPU when there is one. A GPU that is asked for and missing is an error."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, colon, index = name.partition(":")
+    if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
+        raise UserError(f"unknown device '{name}'; use auto, cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise UserError(
+            f"device {name} was asked for, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs; "
+            "check the driver and CUDA_VISIBLE_DEVICES, or use the CPU"
+        )
+    return torch.device(name)
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision == "auto":
+        precision = "bf16" if has_native_bf16(device) else "fp32"
+    if precision not in ("fp32", "bf16"):
+        raise UserError(f"unknown precision '{precision}'; use auto, fp32 or bf16")
+    return torch.bfloat16 if precision == "bf16" else torch.float32

@@ -1,0 +1,1 @@
+"""A model is a subsampler, an encoder and any of three heads."""

@@ -1,0 +1,63 @@
+"""What the attention decoders share: the loss, and their part in beam search."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from asrtool.config import Config, Fraction
+from asrtool.data.tokens import Vocabulary
+from asrtool.tensors import Padded
+
+IGNORED = -100
+
+
+class DecoderConfig(Config):
+    label_smoothing: Fraction = 0.1
+    max_tokens: PositiveInt | None = None  # a limit on the output, beside the one that follows the frames
+
+
+class Decoder(nn.Module):
+    """Subclasses give `forward`, `start` and `advance`; their states have `log_probs` [B, K, V].
+
+    `forward(encoded, inputs [B, U], maps)` gives logits [B, U, V], and appends its attention over the
+    encoder, [B, heads, U, T], to `maps` if that is a list.
+    """
+
+    def __init__(self, config: DecoderConfig, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        self.label_smoothing, self.max_tokens = config.label_smoothing, config.max_tokens
+
+    def loss(self, encoded: Padded, targets: Padded, smooth: bool = True) -> Tensor:
+        """[B]: the cross-entropy of each transcript and its end, summed over the tokens."""
+        logits = self(encoded, self._inputs(targets)).float()
+        wanted = F.pad(targets.values, (0, 1))
+        wanted = wanted.masked_fill(~Padded(wanted, targets.lengths).mask(), self.vocabulary.end)
+        wanted = wanted.masked_fill(~Padded(wanted, targets.lengths + 1).mask(), IGNORED)
+        smoothing = self.label_smoothing if smooth else 0
+        losses = F.cross_entropy(
+            logits.flatten(0, 1),
+            wanted.flatten(),
+            ignore_index=IGNORED,
+            reduction="none",
+            label_smoothing=smoothing,
+        )
+        return losses.view_as(wanted).sum(1)
+
+    def attention_maps(self, encoded: Padded, targets: Padded) -> Tensor:
+        """[B, heads, U + 1, T]: where each token, and the end, looked. Layers follow one another as heads."""
+        maps: list[Tensor] = []
+        self(encoded, self._inputs(targets), maps)
+        return torch.cat(maps, 1).float()
+
+    def _inputs(self, targets: Padded) -> Tensor:
+        return F.pad(targets.values, (1, 0), value=self.vocabulary.start)
+
+    def start_tokens(self, encoded: Padded, beam: int) -> Tensor:
+        return torch.full((len(encoded.lengths), beam), self.vocabulary.start, device=encoded.values.device)
+
+    def score(self, state: Any, shortlist: Tensor | None) -> Tensor:
+        return state.log_probs if shortlist is None else state.log_probs.gather(2, shortlist)

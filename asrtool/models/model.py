@@ -1,0 +1,103 @@
+"""The one model class. Each family of models is a config of it."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from asrtool.config import Config
+from asrtool.data.tokens import Vocabulary
+from asrtool.features.normalize import Normalization, Normalizer
+from asrtool.models.conformer import ConformerConfig, EBranchformerConfig
+from asrtool.models.ctc import CtcConfig, CtcHead, frames_needed
+from asrtool.models.jasper import JasperConfig
+from asrtool.models.layers import Blocks
+from asrtool.models.rnn_decoder import RnnDecoderConfig
+from asrtool.models.rnn_encoder import RnnEncoderConfig
+from asrtool.models.subsamplers import ConvConfig, Subsampler, SubsamplerConfig
+from asrtool.models.transducer import TransducerConfig, TransducerHead
+from asrtool.models.transformer import TransformerDecoderConfig, TransformerEncoderConfig
+from asrtool.tensors import Padded
+
+EncoderConfig = (
+    ConformerConfig | TransformerEncoderConfig | EBranchformerConfig | RnnEncoderConfig | JasperConfig
+)
+
+
+class ModelConfig(Config):
+    normalize: Normalization = "global"
+    subsampler: SubsamplerConfig = ConvConfig()
+    encoder: EncoderConfig = ConformerConfig()
+    ctc: CtcConfig | None = None
+    decoder: TransformerDecoderConfig | RnnDecoderConfig | None = None
+    transducer: TransducerConfig | None = None
+
+    @model_validator(mode="after")
+    def _has_heads(self) -> Self:
+        if not (self.ctc or self.decoder or self.transducer):
+            raise ValueError("a model needs a head: ctc, decoder or transducer, as in `ctc: {}`")
+        if self.ctc and self.ctc.weight == 1 and (self.decoder or self.transducer):
+            raise ValueError("at ctc.weight 1 the other head would never be trained; set it to null")
+        return self
+
+
+class Model(nn.Module):
+    def __init__(self, config: ModelConfig, bins: int, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.config, self.vocabulary = config, vocabulary
+        self.normalizer = Normalizer(config.normalize, bins)
+        self.subsampler = Subsampler(config.subsampler.stages(), bins)
+        self.encoder = config.encoder.build(self.subsampler.dim)
+        dim = self.encoder.dim
+        self.ctc = CtcHead(dim, vocabulary) if config.ctc else None
+        self.decoder = config.decoder.build(dim, vocabulary) if config.decoder else None
+        self.transducer = TransducerHead(config.transducer, dim, vocabulary) if config.transducer else None
+
+    @property
+    def device(self) -> torch.device:
+        return self.normalizer.mean.device
+
+    @property
+    def stride(self) -> int:
+        """Feature frames to an encoder frame."""
+        return self.subsampler.stride * self.encoder.stride
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return self.encoder.output_lengths(self.subsampler.output_lengths(lengths))
+
+    def frames_needed(self, tokens: Sequence[int]) -> int:
+        """The fewest encoder frames with which these tokens can be learnt."""
+        return max(1, frames_needed(tokens) if self.ctc else 0)
+
+    def head_weights(self, ctc_weight: float) -> dict[str, float]:
+        """The share of each head that counts. CTC alone has it all; other heads split what it leaves."""
+        others = [name for name in ("decoder", "transducer") if getattr(self, name)]
+        ctc = 0 if self.ctc is None else ctc_weight if others else 1
+        weights = {"ctc": ctc} | {name: (1 - ctc) / len(others) for name in others}
+        return {name: weight for name, weight in weights.items() if weight}
+
+    def recompute_activations(self) -> None:
+        for module in self.modules():
+            if isinstance(module, Blocks):
+                module.recompute = True
+
+    def encode(self, features: Padded, augment: Callable[[Padded], Padded] | None = None) -> Padded:
+        """[B, T, F] -> [B, T', D]. Each utterance must be long enough to give a frame."""
+        features = self.normalizer(features)
+        values, lengths = augment(features) if augment else features
+        return self.encoder(
+            self.subsampler(Padded(values.to(next(self.encoder.parameters()).dtype), lengths))
+        )
+
+    def losses(self, encoded: Padded, targets: Padded) -> dict[str, Tensor]:
+        """Each head's loss and their weighted `loss`, summed over the batch so that batches add up."""
+        weights = self.head_weights(self.config.ctc.weight if self.config.ctc else 0)
+        sums = {name: getattr(self, name).loss(encoded, targets).sum() for name in weights}
+        return {"loss": sum(weights[name] * sums[name] for name in weights), **sums}
+
+    def forward(
+        self, features: Padded, targets: Padded, augment: Callable[[Padded], Padded] | None = None
+    ) -> dict[str, Tensor]:
+        return self.losses(self.encode(features, augment), targets)

@@ -1,0 +1,96 @@
+"""The speller of Listen, Attend and Spell: LSTM layers fed the last token and the attention's context."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from asrtool.attention.recurrent import (
+    AttentionConfig,
+    AttentionState,
+    Keys,
+    LocationConfig,
+    RecurrentAttention,
+)
+from asrtool.config import Fraction
+from asrtool.data.tokens import Vocabulary
+from asrtool.models.decoder import Decoder, DecoderConfig
+from asrtool.models.layers import Dropout, DropoutRate, LstmStack
+from asrtool.tensors import Padded, inherit, map_tensors
+
+
+class RnnDecoderConfig(DecoderConfig):
+    kind: Literal["rnn"] = "rnn"
+    layers: PositiveInt = 2
+    dim: PositiveInt = 512
+    dropout: DropoutRate = 0.1
+    attention: AttentionConfig = LocationConfig()
+    sampling: Fraction = 0  # scheduled sampling: how often training feeds the decoder its own last guess
+
+    def build(self, encoder_dim: int, vocabulary: Vocabulary) -> Decoder:
+        return RnnDecoder(self, encoder_dim, vocabulary)
+
+
+class Recurrence(NamedTuple):
+    lstm: Tensor  # [B, K, layers, 2, dim]
+    attention: AttentionState
+
+
+class DecodingState(NamedTuple):
+    keys: Keys
+    recurrence: Recurrence
+    log_probs: Tensor  # [B, K, V]
+
+
+class RnnDecoder(Decoder):
+    def __init__(self, config: RnnDecoderConfig, encoder_dim: int, vocabulary: Vocabulary) -> None:
+        super().__init__(config, vocabulary)
+        self.sampling = config.sampling
+        self.embedding = nn.Embedding(vocabulary.size, config.dim)
+        self.attention = RecurrentAttention(config.attention, encoder_dim, config.dim, config.dim)
+        self.lstm = LstmStack(config.dim + encoder_dim, config.dim, config.layers)
+        self.dropout = Dropout(config.dropout)
+        self.classifier = nn.Linear(config.dim + encoder_dim, vocabulary.size)
+
+    def _first(self, keys: Keys, beam: int) -> Recurrence:
+        return Recurrence(self.lstm.start(len(keys.mask), beam), self.attention.start(keys, beam))
+
+    def _step(self, keys: Keys, recurrence: Recurrence, token: Tensor) -> tuple[Tensor, Tensor, Recurrence]:
+        """token [B, K] -> the classifier's input [B, K, dim + D], weights [B, K, H, T], the next recurrence."""
+        embedded = self.dropout(self.embedding(token))
+        query = recurrence.lstm[:, :, 0, 0]
+        context, weights, attention = self.attention.step(keys, query, embedded, recurrence.attention)
+        output, lstm = self.lstm(torch.cat([embedded, context], -1), recurrence.lstm)
+        return torch.cat([output, context], -1), weights, Recurrence(lstm, attention)
+
+    def forward(self, encoded: Padded, inputs: Tensor, maps: list[Tensor] | None = None) -> Tensor:
+        keys = self.attention.prepare(encoded)
+        recurrence = self._first(keys, 1)
+        outputs: list[Tensor] = []
+        all_weights = []
+        for token in inputs.split(1, 1):
+            if self.training and self.sampling and outputs:
+                guess = self.classifier(outputs[-1]).argmax(-1)
+                token = torch.where(
+                    torch.rand(token.shape, device=token.device) < self.sampling, guess, token
+                )
+            output, weights, recurrence = self._step(keys, recurrence, token)
+            outputs.append(output)
+            all_weights.append(weights)
+        if maps is not None:
+            maps.append(torch.cat(all_weights, 1).transpose(1, 2))
+        return self.classifier(self.dropout(torch.cat(outputs, 1)))
+
+    def start(self, encoded: Padded, beam: int) -> DecodingState:
+        keys = self.attention.prepare(encoded)
+        return self._scored_step(keys, self._first(keys, beam), self.start_tokens(encoded, beam))
+
+    def advance(self, state: DecodingState, parent: Tensor, token: Tensor) -> DecodingState:
+        return self._scored_step(
+            state.keys, map_tensors(lambda x: inherit(x, parent), state.recurrence), token
+        )
+
+    def _scored_step(self, keys: Keys, recurrence: Recurrence, token: Tensor) -> DecodingState:
+        output, _, recurrence = self._step(keys, recurrence, token)
+        return DecodingState(keys, recurrence, self.classifier(output).log_softmax(-1, dtype=torch.float32))

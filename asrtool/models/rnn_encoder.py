@@ -1,0 +1,88 @@
+"""The recurrent encoder of Listen, Attend and Spell, Deep Speech 2 and the RNN Transducer."""
+
+from math import prod
+from typing import Literal, Self
+
+import torch
+from pydantic import PositiveInt, model_validator
+from torch import Tensor, nn
+
+from asrtool.config import Config
+from asrtool.models.encoder import Encoder
+from asrtool.models.layers import Blocks, Dropout, DropoutRate, MaskedBatchNorm
+from asrtool.tensors import Padded, inherit
+
+CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "plain": nn.RNN}
+
+
+class RnnEncoderConfig(Config):
+    kind: Literal["rnn"] = "rnn"
+    cell: Literal["lstm", "gru", "plain"] = "lstm"
+    layers: PositiveInt = 3
+    dim: PositiveInt = 512  # of each direction
+    bidirectional: bool = True
+    projection: PositiveInt | None = None  # a linear layer of this width, and tanh, after each layer
+    strides: tuple[PositiveInt, ...] = ()  # layer i keeps one frame in strides[i]
+    batch_norm: bool = (
+        False  # Deep Speech 2: batch norm and ReLU before each layer, layer norm after the last
+    )
+    dropout: DropoutRate = 0.1
+
+    @model_validator(mode="after")
+    def _strides_fit(self) -> Self:
+        if len(self.strides) > self.layers:
+            raise ValueError("strides has more entries than there are layers")
+        return self
+
+    def build(self, input_dim: int) -> Encoder:
+        return RnnEncoder(self, input_dim)
+
+
+def _reversed(x: Tensor, lengths: Tensor) -> Tensor:
+    """[B, T, D] with each utterance's real frames in reverse, and its padding still at the end."""
+    source = (lengths[:, None] - 1 - torch.arange(x.size(1))) % x.size(1)
+    return inherit(x, source.to(x.device, non_blocking=True))
+
+
+class RnnLayer(nn.Module):
+    def __init__(self, config: RnnEncoderConfig, input_dim: int, output_dim: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.norm = MaskedBatchNorm(input_dim) if config.batch_norm else None
+        # A network for each direction, not one over packed sequences, which has no fused kernel on a CPU.
+        self.forwards = CELLS[config.cell](input_dim, config.dim, batch_first=True)
+        self.backwards = (
+            CELLS[config.cell](input_dim, config.dim, batch_first=True) if config.bidirectional else None
+        )
+        self.projection: nn.Module = nn.Identity()
+        if config.projection:
+            self.projection = nn.Sequential(
+                nn.Linear(config.dim * (1 + config.bidirectional), output_dim), nn.Tanh()
+            )
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, frames: Padded) -> Padded:
+        x, lengths = frames
+        if self.norm is not None:
+            x = self.norm(frames).relu()
+        y = self.forwards(x)[0]
+        if self.backwards is not None:
+            y = torch.cat([y, _reversed(self.backwards(_reversed(x, lengths))[0], lengths)], -1)
+        return Padded(
+            self.dropout(self.projection(y[:, :: self.stride])), (lengths + self.stride - 1) // self.stride
+        )
+
+
+class RnnEncoder(Encoder):
+    def __init__(self, config: RnnEncoderConfig, input_dim: int) -> None:
+        super().__init__(config.projection or config.dim * (1 + config.bidirectional), prod(config.strides))
+        strides = config.strides + (1,) * (config.layers - len(config.strides))
+        self.layers = Blocks(
+            RnnLayer(config, self.dim if index else input_dim, self.dim, stride)
+            for index, stride in enumerate(strides)
+        )
+        self.norm = nn.LayerNorm(self.dim) if config.batch_norm else nn.Identity()
+
+    def forward(self, frames: Padded) -> Padded:
+        x, lengths = self.layers(Padded(frames.zero_padding(), frames.lengths))
+        return Padded(self.norm(x), lengths)

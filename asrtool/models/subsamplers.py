@@ -1,0 +1,135 @@
+"""Convolutions that turn features [B, T, F] into fewer, wider frames [B, T', dim]."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Literal, TypeVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from asrtool.config import Config
+from asrtool.errors import UserError
+from asrtool.models.layers import Blocks, MaskedBatchNorm
+from asrtool.tensors import Padded
+
+Size = TypeVar("Size", int, Tensor)
+TIME, FREQUENCY = 0, 1
+
+
+class Stage(nn.Module):
+    """A convolution, its activation and an optional pooling, over [B, T, F, C]."""
+
+    def __init__(
+        self, conv: nn.Conv2d, activation: Literal["relu", "norm_clip", "none"], pool: int = 1
+    ) -> None:
+        super().__init__()
+        self.conv, self.activation, self.pool = conv, activation, pool
+        self.norm = MaskedBatchNorm(conv.out_channels) if activation == "norm_clip" else None
+
+    def output_size(self, size: Size, axis: int) -> Size:
+        spare = 2 * int(self.conv.padding[axis]) - self.conv.kernel_size[axis]
+        return ((size + spare) // self.conv.stride[axis] + 1) // self.pool
+
+    def forward(self, x: Padded) -> Padded:
+        # Without a margin, a real output reads real frames only.
+        values = x.zero_padding() if self.conv.padding[TIME] else x.values
+        values = self.conv(values.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        lengths = self.output_size(x.lengths, TIME).clamp(min=0)
+        if self.norm is not None:
+            values = F.hardtanh(self.norm(Padded(values, lengths * self.pool)), 0, 20)
+        elif self.activation == "relu":
+            values = values.relu()
+        if self.pool > 1:
+            values = F.max_pool2d(values.permute(0, 3, 1, 2), self.pool).permute(0, 2, 3, 1)
+        return Padded(values, lengths)
+
+
+class Subsampler(nn.Module):
+    def __init__(self, stages: Sequence[Stage], bins: int) -> None:
+        super().__init__()
+        self.stages = Blocks(stages).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.stride = prod(stage.conv.stride[TIME] * stage.pool for stage in stages)
+        self.dim = self._output_size(bins, FREQUENCY) * (stages[-1].conv.out_channels if stages else 1)
+        if self.dim < 1:
+            raise UserError(
+                f"model.subsampler leaves nothing of {bins} feature bins; use more, or another kind"
+            )
+
+    def _output_size(self, size: Size, axis: int) -> Size:
+        for stage in self.stages:
+            assert isinstance(stage, Stage)
+            size = stage.output_size(size, axis)
+        return size
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return self._output_size(lengths, TIME).clamp(min=0)
+
+    def forward(self, features: Padded) -> Padded:
+        values, lengths = self.stages(Padded(features.values[..., None], features.lengths))
+        return Padded(values.flatten(2), lengths)
+
+
+class ConvConfig(Config):
+    """3x3 convolutions of stride 2, one for each entry of `channels`: T/4 with two."""
+
+    kind: Literal["conv2d"] = "conv2d"
+    channels: tuple[PositiveInt, ...] = (256, 256)
+
+    def stages(self) -> list[Stage]:
+        inputs = (1, *self.channels)
+        return [Stage(nn.Conv2d(a, b, 3, 2), "relu") for a, b in zip(inputs, self.channels, strict=False)]
+
+
+class DepthwiseConfig(Config):
+    """FastConformer's: all convolutions but the first are depthwise-separable."""
+
+    kind: Literal["depthwise"] = "depthwise"
+    width: PositiveInt = 256
+    factor: Literal[4, 8] = 4
+
+    def stages(self) -> list[Stage]:
+        stages = [Stage(nn.Conv2d(1, self.width, 3, 2, 1), "relu")]
+        for _ in range(self.factor // 4):
+            stages.append(Stage(nn.Conv2d(self.width, self.width, 3, 2, 1, groups=self.width), "none"))
+            stages.append(Stage(nn.Conv2d(self.width, self.width, 1), "relu"))
+        return stages
+
+
+class VggConfig(Config):
+    """Two 3x3 convolutions and a 2x2 max pool for each entry of `channels`: T/4 with two."""
+
+    kind: Literal["vgg"] = "vgg"
+    channels: tuple[PositiveInt, ...] = (64, 128)
+
+    def stages(self) -> list[Stage]:
+        stages = []
+        for before, after in zip((1, *self.channels), self.channels, strict=False):
+            stages.append(Stage(nn.Conv2d(before, after, 3, padding=1, bias=False), "norm_clip"))
+            stages.append(Stage(nn.Conv2d(after, after, 3, padding=1, bias=False), "norm_clip", pool=2))
+        return stages
+
+
+class Ds2Config(Config):
+    """Deep Speech 2's two large convolutions: T/2."""
+
+    kind: Literal["ds2"] = "ds2"
+    channels: tuple[PositiveInt, PositiveInt] = (32, 32)
+
+    def stages(self) -> list[Stage]:
+        first, second = self.channels
+        return [
+            Stage(nn.Conv2d(1, first, (11, 41), (2, 2), (5, 20), bias=False), "norm_clip"),
+            Stage(nn.Conv2d(first, second, (11, 21), (1, 2), (5, 10), bias=False), "norm_clip"),
+        ]
+
+
+class NoSubsamplerConfig(Config):
+    kind: Literal["none"] = "none"
+
+    def stages(self) -> list[Stage]:
+        return []
+
+
+SubsamplerConfig = ConvConfig | DepthwiseConfig | VggConfig | Ds2Config | NoSubsamplerConfig

@@ -1,0 +1,174 @@
+"""The Speech Transformer's encoder and decoder, made of one block."""
+
+from typing import Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from asrtool.attention.multihead import (
+    Memory,
+    MultiHeadAttention,
+    SelfAttention,
+    causal_bias,
+    mask_bias,
+    sinusoids,
+)
+from asrtool.data.tokens import Vocabulary
+from asrtool.models.decoder import Decoder, DecoderConfig
+from asrtool.models.encoder import Encoder
+from asrtool.models.layers import AttentionStackConfig, Blocks, Dropout, DropoutRate, Residual, feed_forward
+from asrtool.tensors import Padded, inherit
+
+CACHE_STEPS = 16  # the self-attention cache starts with room for this many steps, and doubles when full
+
+
+class _StackConfig(AttentionStackConfig):
+    kind: Literal["transformer"] = "transformer"
+    dim: PositiveInt = 512
+    heads: PositiveInt = 8
+    feed_forward: PositiveInt = 2048
+    dropout: DropoutRate = 0.2
+    norm: Literal["pre", "post"] = "pre"  # `post` is Add & Norm
+
+
+class TransformerEncoderConfig(_StackConfig):
+    def build(self, input_dim: int) -> Encoder:
+        return TransformerEncoder(self, input_dim)
+
+
+class TransformerDecoderConfig(_StackConfig, DecoderConfig):
+    layers: PositiveInt = 6
+
+    def build(self, encoder_dim: int, vocabulary: Vocabulary) -> Decoder:
+        return TransformerDecoder(self, encoder_dim, vocabulary)
+
+
+class Block(nn.Module):
+    """Self-attention, attention over the encoder if this is a decoder's block, and a feed-forward network."""
+
+    def __init__(self, config: _StackConfig, encoder_dim: int | None = None) -> None:
+        super().__init__()
+
+        def residual(inner: nn.Module) -> Residual:
+            return Residual(inner, config.dim, config.dropout, pre_norm=config.norm == "pre")
+
+        self.self_attention = residual(SelfAttention(config.dim, config.heads))
+        if encoder_dim:
+            self.cross_attention = residual(MultiHeadAttention(config.dim, config.heads, encoder_dim))
+        self.feed_forward = residual(feed_forward(config.dim, config.feed_forward, nn.ReLU()))
+
+    def forward(
+        self,
+        x: Tensor,
+        bias: Tensor,
+        source: tuple[Memory, Tensor] | None = None,
+        cache: Memory | None = None,
+        maps: list[Tensor] | None = None,
+    ) -> Tensor:
+        x = self.self_attention(x, bias, cache)
+        if source is not None:
+            x = self.cross_attention(x, *source, maps)
+        return self.feed_forward(x)
+
+
+def _final_norm(config: _StackConfig) -> nn.Module:
+    return nn.LayerNorm(config.dim) if config.norm == "pre" else nn.Identity()
+
+
+def _add_positions(x: Tensor, positions: Tensor) -> Tensor:
+    return x + sinusoids(positions.to(x.device, non_blocking=True), x.size(-1)).to(x.dtype)
+
+
+class TransformerEncoder(Encoder):
+    def __init__(self, config: TransformerEncoderConfig, input_dim: int) -> None:
+        super().__init__(config.dim)
+        self.input = nn.Sequential(nn.Linear(input_dim, config.dim), nn.LayerNorm(config.dim))
+        self.dropout = Dropout(config.dropout)
+        self.blocks = Blocks(Block(config) for _ in range(config.layers))
+        self.norm = _final_norm(config)
+
+    def forward(self, frames: Padded) -> Padded:
+        x = self.input(frames.zero_padding())
+        x = self.dropout(_add_positions(x, torch.arange(x.size(1))))
+        return Padded(self.norm(self.blocks(x, mask_bias(frames.mask()[:, None]))), frames.lengths)
+
+
+class DecodingState(NamedTuple):
+    """Each step appends its K hypotheses to the cache, and a hypothesis attends to its own ancestors.
+
+    Reordering the beam therefore moves a mask, never keys and values.
+    """
+
+    sources: list[Memory]  # for each layer; projected once and shared by the beam
+    source_bias: Tensor  # [B, 1, 1, T]
+    caches: list[Memory]  # for each layer, [B, H, room, d]
+    ancestors: Tensor  # [B, K, steps * K]
+    log_probs: Tensor  # [B, K, V]
+
+
+class TransformerDecoder(Decoder):
+    def __init__(self, config: TransformerDecoderConfig, encoder_dim: int, vocabulary: Vocabulary) -> None:
+        super().__init__(config, vocabulary)
+        self.embedding = nn.Embedding(vocabulary.size, config.dim)
+        # Scaled by sqrt(dim) it then has the size of the positions, which it would otherwise drown.
+        nn.init.normal_(self.embedding.weight, std=config.dim**-0.5)
+        self.dropout = Dropout(config.dropout)
+        self.blocks = Blocks(Block(config, encoder_dim) for _ in range(config.layers))
+        self.norm = _final_norm(config)
+        self.classifier = nn.Linear(config.dim, vocabulary.size)
+
+    def _embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        return self.dropout(
+            _add_positions(self.embedding(tokens) * self.embedding.embedding_dim**0.5, positions)
+        )
+
+    def _sources(self, encoded: Padded) -> tuple[list[Memory], Tensor]:
+        frames = encoded.zero_padding()
+        sources = [block.cross_attention.inner.remember(frames) for block in self.blocks]  # type: ignore
+        return sources, mask_bias(encoded.mask()[:, None])
+
+    def forward(self, encoded: Padded, inputs: Tensor, maps: list[Tensor] | None = None) -> Tensor:
+        sources, source_bias = self._sources(encoded)
+        x, bias = (
+            self._embed(inputs, torch.arange(inputs.size(1))),
+            causal_bias(inputs.size(1), inputs.device),
+        )
+        for block, source in zip(self.blocks, sources, strict=True):
+            x = self.blocks.run(block, x, bias, (source, source_bias), None, maps)
+        return self.classifier(self.norm(x))
+
+    def start(self, encoded: Padded, beam: int) -> DecodingState:
+        sources, source_bias = self._sources(encoded)
+        batch, heads, _, width = sources[0].keys.shape
+        caches = [
+            Memory(*encoded.values.new_zeros(2, batch, heads, CACHE_STEPS * beam, width)) for _ in sources
+        ]
+        token = self.start_tokens(encoded, beam)
+        ancestors = token.new_zeros(batch, beam, 0, dtype=torch.bool)
+        return self._step(sources, source_bias, caches, ancestors, token)
+
+    def advance(self, state: DecodingState, parent: Tensor, token: Tensor) -> DecodingState:
+        return self._step(
+            state.sources, state.source_bias, state.caches, inherit(state.ancestors, parent), token
+        )
+
+    def _step(
+        self,
+        sources: list[Memory],
+        source_bias: Tensor,
+        caches: list[Memory],
+        ancestors: Tensor,
+        token: Tensor,
+    ) -> DecodingState:
+        batch, beam, used = ancestors.shape
+        if used == caches[0].keys.size(2):
+            caches = [Memory(*(F.pad(part, (0, 0, 0, used)) for part in cache)) for cache in caches]
+        itself = torch.eye(beam, dtype=torch.bool, device=token.device).expand(batch, -1, -1)
+        ancestors = torch.cat([ancestors, itself], 2)
+        x, bias = self._embed(token, torch.tensor([used // beam])), mask_bias(ancestors)
+        for block, source, cache in zip(self.blocks, sources, caches, strict=True):
+            x = block(x, bias, (source, source_bias), Memory(*(part[:, :, : used + beam] for part in cache)))
+        log_probs = self.classifier(self.norm(x)).log_softmax(-1, dtype=torch.float32)
+        return DecodingState(sources, source_bias, caches, ancestors, log_probs)

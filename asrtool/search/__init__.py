@@ -1,0 +1,1 @@
+"""Searches. They know scorers, not models."""

@@ -1,0 +1,156 @@
+"""Beam search over a weighted sum of scorers, batched over utterances and hypotheses.
+
+All hypotheses grow by one token a step. S is the size of the shortlist, and N of the n-best list.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from asrtool.data.tokens import Vocabulary
+from asrtool.tensors import Padded, inherit, map_tensors
+
+SHORTLIST_RATIO = 1.5  # candidates for each hypothesis, as a multiple of the beam
+LEAST_SHORTLIST = 8
+
+
+class Scorer(Protocol):
+    """Gives the log-probability of a next token, the end included.
+
+    A state is tensors in nested tuples and lists, each with the utterances on its first axis, so that
+    the search can drop those that are finished.
+    """
+
+    def start(self, encoded: Padded, beam: int) -> Any: ...
+
+    def score(self, state: Any, shortlist: Tensor | None) -> Tensor:
+        """[B, K, S] for the tokens in shortlist [B, K, S], or [B, K, V] without one."""
+
+    def advance(self, state: Any, parent: Tensor, token: Tensor) -> Any:
+        """The state in which hypothesis k is parent[b, k] followed by token[b, k]. The old one is spent."""
+
+
+class Weighted(NamedTuple):
+    scorer: Scorer
+    weight: float
+    costly: bool = False  # it scores only the tokens that the other scorers put first
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: tuple[int, ...]
+    score: float
+    truncated: bool = False  # it was ended by the length limit
+
+
+class _Beams(NamedTuple):
+    """The utterances that are still being searched."""
+
+    index: Tensor  # [B], the place in the input
+    min_tokens: Tensor  # [B]
+    max_tokens: Tensor  # [B]
+    scores: Tensor  # [B, K]; -inf marks an empty slot
+    tokens: Tensor  # [B, K, steps]
+    ended_scores: Tensor  # [B, N], best first
+    ended_tokens: Tensor  # [B, N, steps], padded with the end token
+
+
+def beam_search(
+    encoded: Padded,
+    scorers: Sequence[Weighted],
+    vocabulary: Vocabulary,
+    min_tokens: Tensor,
+    max_tokens: Tensor,
+    beam: int,
+    nbest: int = 1,
+    penalty: float = 0,
+) -> list[list[Hypothesis]]:
+    """Each utterance's best hypotheses, best first. The limits are [B]; `penalty` is added for each token."""
+    batch, device, end = len(encoded.lengths), encoded.values.device, vocabulary.end
+    beams = _Beams(
+        torch.arange(batch, device=device),
+        min_tokens.to(device),
+        max_tokens.to(device),
+        F.pad(torch.zeros(batch, 1, device=device), (0, beam - 1), value=-math.inf),
+        torch.zeros(batch, beam, 0, dtype=torch.long, device=device),
+        torch.full((batch, nbest), -math.inf, device=device),
+        torch.zeros(batch, nbest, 0, dtype=torch.long, device=device),
+    )
+    states = [weighted.scorer.start(encoded, beam) for weighted in scorers]
+    results: list[list[Hypothesis]] = [[] for _ in range(batch)]
+    while True:
+        length = beams.tokens.size(2)
+        candidates, scores = _next_tokens(scorers, states, vocabulary, beam)
+        forbidden = torch.where(
+            candidates == end,
+            length < beams.min_tokens[:, None, None],
+            length >= beams.max_tokens[:, None, None],
+        )
+        scores = torch.where(candidates == end, scores, scores + penalty).masked_fill(forbidden, -math.inf)
+        scores, place = (beams.scores[..., None] + scores).flatten(1).topk(beam)
+        parent, token = place // candidates.size(2), candidates.flatten(1).gather(1, place)
+        beams = _extend(beams, scores, parent, token, end)
+
+        # Only the penalty can raise a score, so this bound is exact and stopping loses nothing.
+        hope = beams.scores.amax(1) + max(penalty, 0) * (beams.max_tokens - length - 1)
+        done = ~(hope > beams.ended_scores[:, -1])  # true for NaN too
+        if done.any():
+            _collect(_take(beams, done), end, results)
+            if done.all():
+                return results
+            beams, states, parent, token = _take((beams, states, parent, token), ~done)
+        states = [w.scorer.advance(state, parent, token) for w, state in zip(scorers, states, strict=True)]
+
+
+def _next_tokens(
+    scorers: Sequence[Weighted], states: list[Any], vocabulary: Vocabulary, beam: int
+) -> tuple[Tensor, Tensor]:
+    """A shortlist of tokens [B, K, S] that ends with the end token, and their weighted scores."""
+    pairs = list(zip(scorers, states, strict=True))
+    first = [pair for pair in pairs if not pair[0].costly]
+    later = [pair for pair in pairs if pair[0].costly]
+    if not first:
+        first, later = later, []
+    scores = first[0][0].weight * first[0][0].scorer.score(first[0][1], None)
+    for (scorer, weight, _), state in first[1:]:
+        scores.add_(scorer.score(state, None), alpha=weight)
+
+    ending = scores[..., vocabulary.end, None].clone()
+    for special in {vocabulary.blank, vocabulary.start, vocabulary.end}:
+        scores[..., special] = -math.inf
+    size = max(int(SHORTLIST_RATIO * beam), LEAST_SHORTLIST) if later else beam
+    scores, shortlist = scores.topk(min(size, vocabulary.size))
+    scores, shortlist = torch.cat([scores, ending], 2), F.pad(shortlist, (0, 1), value=vocabulary.end)
+    for (scorer, weight, _), state in later:
+        scores.add_(scorer.score(state, shortlist), alpha=weight)
+    return shortlist, scores
+
+
+def _extend(beams: _Beams, scores: Tensor, parent: Tensor, token: Tensor, end: int) -> _Beams:
+    """Take the step, and move the hypotheses that end from the beam to the n-best list."""
+    tokens = torch.cat([inherit(beams.tokens, parent), token[..., None]], 2)
+    ending = token == end
+    contenders = torch.cat([beams.ended_scores, scores.masked_fill(~ending, -math.inf)], 1)
+    ended_scores, place = contenders.topk(beams.ended_scores.size(1))
+    ended_tokens = inherit(torch.cat([F.pad(beams.ended_tokens, (0, 1), value=end), tokens], 1), place)
+    scores = scores.masked_fill(ending, -math.inf)
+    return beams._replace(scores=scores, tokens=tokens, ended_scores=ended_scores, ended_tokens=ended_tokens)
+
+
+def _take(state: Any, chosen: Tensor) -> Any:
+    rows = chosen.nonzero()[:, 0]
+    return map_tensors(lambda tensor: tensor.index_select(0, rows), state)
+
+
+def _collect(beams: _Beams, end: int, results: list[list[Hypothesis]]) -> None:
+    columns = (beams.index, beams.max_tokens, beams.ended_scores, beams.ended_tokens)
+    for index, limit, scores, rows in zip(*(column.tolist() for column in columns), strict=True):
+        for score, row in zip(scores, rows, strict=True):
+            if score > -math.inf:
+                tokens = tuple(row[: row.index(end)])
+                results[index].append(Hypothesis(tokens, score, truncated=len(tokens) >= limit))

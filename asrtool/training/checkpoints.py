@@ -1,0 +1,129 @@
+"""What an experiment directory keeps so that a run can go on, and the averaging of its best epochs."""
+
+import logging
+import pickle
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from asrtool.config import check_version, differences
+from asrtool.errors import UserError
+from asrtool.files import atomic_file
+from asrtool.modeldir import load_weights, save_weights
+from asrtool.training.config import ExperimentConfig
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+# A run may go on with these changed: they say how long it lasts, what it records or how it is decoded.
+FREE_KEYS = (
+    "decode.",
+    "train.epochs",
+    "train.patience",
+    "train.average",
+    "train.activation_checkpointing",
+    "train.checkpoint_minutes",
+    "train.attention_plots",
+    "train.tensorboard",
+)
+REMEDY = "train in another directory (in a recipe: --tag NAME), or delete this one to start afresh"
+
+
+@dataclass
+class Progress:
+    """Where a run stands. The batch plan and all randomness follow from the seed and this position."""
+
+    epoch: int = 1  # the one under way
+    step: int = 0  # steps done in it
+    total_steps: int = 0
+    skipped: int = 0  # steps of this epoch whose gradient was not finite
+    seconds: float = 0  # spent on this epoch
+    sums: dict[str, float] = field(default_factory=dict)  # this epoch's losses, and `tokens`
+    history: list[dict[str, float]] = field(default_factory=list)  # a record for each finished epoch
+
+    def ranking(self, select_by: str) -> list[int]:
+        """Finished epochs, best first. Of equals, the later is better."""
+        ranked = sorted(reversed(self.history), key=lambda record: record.get(select_by, 0))
+        return [int(record["epoch"]) for record in ranked]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    directory: Path
+    config: ExperimentConfig
+    data: dict[str, str]  # each set's fingerprint
+
+    @property
+    def latest(self) -> Path:
+        return self.directory / "latest.pt"
+
+    def _epoch_path(self, epoch: int) -> Path:
+        return self.directory / f"epoch-{epoch}.safetensors"
+
+    def save(self, model: nn.Module, optimizers: list[Optimizer], progress: Progress) -> None:
+        contents = {
+            "format_version": FORMAT_VERSION,
+            "config": self.config.settings(),
+            "data": self.data,
+            "progress": asdict(progress),
+            "model": model.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in optimizers],
+        }
+        with atomic_file(self.latest) as scratch, scratch.open("wb") as file:
+            torch.save(contents, file)
+
+    def save_epoch(self, model: nn.Module, optimizers: list[Optimizer], progress: Progress) -> None:
+        """Old epochs go last, so that after a crash the checkpoint still has every epoch that it counts on."""
+        with atomic_file(self._epoch_path(progress.epoch - 1)) as scratch:
+            save_weights(model.state_dict(), scratch)
+        self.save(model, optimizers, progress)
+        for epoch in progress.ranking(self.config.train.select_by)[self.config.train.average :]:
+            self._epoch_path(epoch).unlink(missing_ok=True)
+
+    def resume(self, model: nn.Module, optimizers: list[Optimizer]) -> Progress | None:
+        """Load the checkpoint, if there is one. It must be of these settings and this data."""
+        if not self.latest.exists():
+            return None
+        try:
+            contents = torch.load(self.latest, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+            raise UserError(f"{self.latest}: damaged, or not a checkpoint; restore it, or {REMEDY}") from None
+        check_version(self.latest, contents.get("format_version"), FORMAT_VERSION)
+        progress = Progress(**contents["progress"])
+        self._check_same_run(contents, progress)
+        model.load_state_dict(contents["model"])
+        for optimizer, state in zip(optimizers, contents["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
+        return progress
+
+    def _check_same_run(self, contents: dict[str, Any], progress: Progress) -> None:
+        run = self.directory.parent
+        for key, (old, new) in differences(contents["config"], self.config.settings()).items():
+            if not key.startswith(FREE_KEYS):
+                raise UserError(f"{run} holds a run with {key} = {old}, not {new}; {REMEDY}")
+        for name in differences(contents["data"], self.data):
+            raise UserError(f"{run} holds a run on other {name} data (ids, lengths or text differ); {REMEDY}")
+        begun = progress.epoch if progress.step else progress.epoch - 1
+        if begun > self.config.train.epochs:
+            raise UserError(
+                f"{run} holds a run that is past train.epochs = {self.config.train.epochs}; {REMEDY}"
+            )
+
+    def average(self, progress: Progress) -> dict[str, Tensor]:
+        """The mean weights of the best epochs."""
+        train = self.config.train
+        best = progress.ranking(train.select_by)[: train.average]
+        epochs = sorted(epoch for epoch in best if self._epoch_path(epoch).exists())
+        if not epochs:
+            raise UserError(f"{self.directory}: the epochs' weights are gone; {REMEDY}")
+        fewer = f" ({train.average} asked for, {len(epochs)} kept)" if len(epochs) < train.average else ""
+        log.info("averaging epochs %s, chosen by %s%s", ", ".join(map(str, epochs)), train.select_by, fewer)
+        total: dict[str, Tensor] = {}
+        for epoch in epochs:
+            for name, weight in load_weights(self._epoch_path(epoch)).items():
+                total[name] = total.get(name, 0) + weight.double()
+        return {name: weight / len(epochs) for name, weight in total.items()}

@@ -1,0 +1,45 @@
+"""An experiment's YAML file."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from asrtool.config import Config
+from asrtool.features.augment import AugmentConfig
+from asrtool.modeldir import SystemConfig
+from asrtool.models.model import ModelConfig
+from asrtool.training.optimizers import OptimizerConfig
+from asrtool.training.schedules import DecayConfig, ScheduleConfig
+
+
+class TrainConfig(Config):
+    epochs: PositiveInt = 40
+    seed: NonNegativeInt = 1
+    batch_seconds: PositiveFloat = 120  # of audio, padding included
+    accumulate: PositiveInt = 1  # batches in one step
+    max_seconds: PositiveFloat = 40  # longer utterances are dropped and listed
+    optimizer: OptimizerConfig = OptimizerConfig()
+    schedule: ScheduleConfig = DecayConfig()
+    clip: PositiveFloat = 5  # the gradient's greatest norm
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    activation_checkpointing: bool = False
+    dev_unit: Literal["word", "char"] = "word"  # of the dev error rate
+    select_by: Literal["dev_loss", "dev_error", "last"] = (
+        "dev_loss"  # ranks epochs for `average` and `patience`
+    )
+    average: PositiveInt = 5  # the model is the mean of this many best epochs
+    patience: PositiveInt | None = None  # stop after this many epochs without a new best
+    checkpoint_minutes: NonNegativeFloat = 15  # within an epoch; its end always saves
+    attention_plots: NonNegativeInt = 3  # dev utterances
+    tensorboard: bool = False
+
+
+class ExperimentConfig(SystemConfig):
+    augment: AugmentConfig = AugmentConfig()
+    train: TrainConfig = TrainConfig()
+
+
+class FeatsConfig(ExperimentConfig):
+    """The same file as `asrtool feats` reads it, which needs no model."""
+
+    model: ModelConfig | None = None  # type: ignore[assignment]

@@ -1,0 +1,115 @@
+"""The utterances that a model can learn from, as batches of tensors."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrtool.data.datadir import Utterance
+from asrtool.data.parallel import map_utterances
+from asrtool.data.tables import write_table
+from asrtool.errors import UserError, name_some
+from asrtool.features.augment import NoiseMixer
+from asrtool.features.source import FeatureSource
+from asrtool.modeldir import System
+from asrtool.tensors import Padded, pad
+
+log = logging.getLogger(__name__)
+
+# Lengths are padded to multiples of these, so that few shapes occur.
+FRAME_STEP, TOKEN_STEP = 16, 2
+STATISTICS_SAMPLE = 2000  # utterances
+
+
+class Example(NamedTuple):
+    utterance: Utterance
+    frames: int
+    tokens: np.ndarray
+
+
+class Batch(NamedTuple):
+    utterances: list[Utterance]
+    features: Padded  # [B, T, F]
+    targets: Padded  # [B, U]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    examples: list[Example]
+    dropped: dict[str, str]  # id -> reason
+    source: FeatureSource
+    noise: NoiseMixer | None = None
+    pin_memory: bool = False
+
+    def seconds(self) -> list[float]:
+        return [example.frames * self.source.frame_seconds for example in self.examples]
+
+    def count_tokens(self, indices: Sequence[int]) -> int:
+        """What summed losses are divided by: the tokens, with an end for each transcript."""
+        return sum(len(self.examples[index].tokens) + 1 for index in indices)
+
+    def load(self, indices: Sequence[int], seed: Sequence[int] = ()) -> Batch:
+        """A pure function of its arguments, so any thread may call it."""
+        examples = [self.examples[index] for index in indices]
+        mix = partial(self.noise.mix, random=np.random.default_rng([*seed, *indices])) if self.noise else None
+        features = pad([self.source.read(example.utterance, mix) for example in examples], FRAME_STEP)
+        if self.pin_memory:
+            features = features._replace(values=features.values.pin_memory())
+        targets = pad([torch.from_numpy(example.tokens).long() for example in examples], TOKEN_STEP)
+        return Batch([example.utterance for example in examples], features, targets)
+
+    def sample_features(self) -> Iterator[Tensor]:
+        """Enough utterances for normalisation statistics, drawn from the whole set."""
+        chosen = np.random.default_rng(0).permutation(len(self.examples))[:STATISTICS_SAMPLE]
+        return (self.source.read(self.examples[index].utterance) for index in chosen)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for utterance, frames, _ in self.examples:
+            digest.update(f"{utterance.id} {frames} {utterance.text}\n".encode())
+        return digest.hexdigest()
+
+
+def select_examples(
+    utterances: Sequence[Utterance], source: FeatureSource, system: System, max_seconds: float
+) -> tuple[list[Example], dict[str, str]]:
+    """The usable utterances, and the reason why each of the others is not."""
+    counted = list(map_utterances(source.count_frames, utterances, source.options.skip_bad))
+    lengths = system.model.output_lengths(torch.tensor([frames for _, frames in counted], dtype=torch.long))
+    examples, dropped = [], dict.fromkeys((utterance.id for utterance in utterances), "unreadable")
+    for (utterance, frames), length in zip(counted, lengths.tolist(), strict=True):
+        tokens = system.tokenizer.encode(utterance.text or "")
+        if frames * source.frame_seconds > max_seconds:
+            dropped[utterance.id] = f"longer than train.max_seconds ({max_seconds:g})"
+        elif length == 0:
+            dropped[utterance.id] = "too short to give one encoder frame"
+        elif length < system.model.frames_needed(tokens):
+            dropped[utterance.id] = (
+                "more tokens than CTC can fit in its frames (subsample less, or use subwords)"
+            )
+        else:
+            del dropped[utterance.id]
+            examples.append(Example(utterance, frames, np.array(tokens, dtype=np.int32)))
+    return examples, dropped
+
+
+def report_dropped(dataset: Dataset, name: str, directory: Path) -> None:
+    path = directory / f"dropped_{name}.txt"
+    path.unlink(missing_ok=True)
+    if dataset.dropped:
+        write_table(path, dataset.dropped)
+    by_reason = defaultdict(list)
+    for key, reason in dataset.dropped.items():
+        by_reason[reason].append(key)
+    for reason, keys in by_reason.items():
+        log.warning("%s: dropped %d, %s: %s; see %s", name, len(keys), reason, name_some(keys), path)
+    if not dataset.examples:
+        raise UserError(f"no {name} utterance is usable; {path} gives the reasons")

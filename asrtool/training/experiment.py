@@ -1,0 +1,132 @@
+"""From a config and two data directories to a model directory."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from asrtool.attention_maps import save_attention
+from asrtool.data.archives import matrix_shape
+from asrtool.data.audio import ReadOptions
+from asrtool.data.datadir import Utterance, read_data_dir
+from asrtool.data.tokens import build_tokenizer
+from asrtool.decoding import search_weights
+from asrtool.errors import UserError
+from asrtool.features.augment import NoiseMixer
+from asrtool.features.source import FeatureSource, match_features, read_settings, with_speeds
+from asrtool.features.spectral import ExternalConfig
+from asrtool.files import exclusive_use
+from asrtool.modeldir import System, save_system
+from asrtool.models.model import Model
+from asrtool.training.checkpoints import REMEDY, Checkpoints, Progress
+from asrtool.training.config import ExperimentConfig
+from asrtool.training.dataset import Dataset, report_dropped, select_examples
+from asrtool.training.loop import Trainer
+from asrtool.training.records import Records
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    config: ExperimentConfig,
+    train_dir: Path,
+    dev_dir: Path,
+    directory: Path,
+    device: torch.device,
+    options: ReadOptions,
+) -> Path:
+    """Train in `directory`, going on from its checkpoint if it has one. Returns the model directory."""
+    with exclusive_use(directory):
+        config, system, train_set, dev_set = prepare(config, train_dir, dev_dir, device, options)
+        fingerprints = {"training": train_set.fingerprint(), "dev": dev_set.fingerprint()}
+        checkpoints = Checkpoints(directory / "checkpoints", config, fingerprints)
+        trainer = Trainer(config, system, train_set, dev_set)
+        progress = checkpoints.resume(system.model, trainer.optimizers)
+        if progress is None and (directory / "model").exists():
+            raise UserError(f"{directory} holds a model but no checkpoint to go on from; {REMEDY}")
+        report_dropped(train_set, "train", directory)
+        report_dropped(dev_set, "dev", directory)
+        log.info(
+            f"{sum(weight.numel() for weight in system.model.parameters()):,} parameters, "
+            f"{system.tokenizer.vocabulary.size} tokens; {len(train_set.examples)} training utterances, "
+            f"{sum(train_set.seconds()) / 3600:.2f} h; {device}, {str(trainer.dtype).removeprefix('torch.')}"
+        )
+        if progress is None:
+            system.model.normalizer.fit(train_set.sample_features())
+            progress = Progress()
+        else:
+            log.info("resuming after %d epochs and %d steps", progress.epoch - 1, progress.step)
+
+        records = Records(directory, config.train)
+        progress = trainer.run(progress, checkpoints, records)
+        system.model.load_state_dict(checkpoints.average(progress))
+        save_system(system, directory / "model")
+        records.finish(progress.history)
+        _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
+    return directory / "model"
+
+
+def prepare(
+    config: ExperimentConfig, train_dir: Path, dev_dir: Path, device: torch.device, options: ReadOptions
+) -> tuple[ExperimentConfig, System, Dataset, Dataset]:
+    """The config as the data settles it, a new model with its tokens, and the training and dev sets."""
+    training, dev = read_data_dir(train_dir, need_text=True), read_data_dir(dev_dir, need_text=True)
+    config = _adopt_foreign_features(config, train_dir, training)
+    training = with_speeds(match_features(train_dir, training, config.features), config.augment.speeds)
+    dev = match_features(dev_dir, dev, config.features)
+    _check_augmentation(config, train_dir, training)
+
+    # Each transcript once, however many speeds it has.
+    texts = [utterance.text or "" for utterance in training if utterance.speed == config.augment.speeds[0]]
+    tokenizer = build_tokenizer(config.tokens, texts)
+    torch.manual_seed(config.train.seed)
+    system = System(
+        config, tokenizer, Model(config.model, config.features.dim, tokenizer.vocabulary).to(device)
+    )
+    search_weights(system.model, config.decode)
+
+    source, noise = FeatureSource(config.features, options), None
+    if config.augment.noise:
+        noise = NoiseMixer(config.augment.noise, source.audio_config().sample_rate, options)
+    limit, pin = config.train.max_seconds, device.type == "cuda"
+    train_set = Dataset(*select_examples(training, source, system, limit), source, noise, pin)
+    return config, system, train_set, Dataset(*select_examples(dev, source, system, limit), source)
+
+
+def _adopt_foreign_features(
+    config: ExperimentConfig, directory: Path, utterances: list[Utterance]
+) -> ExperimentConfig:
+    """Another tool's features, without audio, are all there is to train on. The model must record that."""
+    entries = [utterance.features for utterance in utterances if utterance.features and not utterance.audio]
+    if not entries or read_settings(directory) or isinstance(config.features, ExternalConfig):
+        return config
+    bins = next((bins for frames, bins in map(matrix_shape, entries) if frames), 1)
+    log.warning(
+        "%s: training on its %d-bin features of unknown settings; the model will not take audio",
+        directory,
+        bins,
+    )
+    external = ExternalConfig(bins=bins, frame_shift_ms=config.features.frame_shift_ms)
+    return config.model_copy(update={"features": external})
+
+
+def _check_augmentation(config: ExperimentConfig, directory: Path, utterances: list[Utterance]) -> None:
+    external = isinstance(config.features, ExternalConfig)
+    for utterance in utterances:
+        if utterance.audio and not external:
+            continue
+        if config.augment.noise or (not utterance.features and utterance.speed != 1):
+            remedy = "augment.noise=null" if config.augment.noise else "'augment.speeds=[1]'"
+            raise UserError(
+                f"{directory}: augmenting needs audio, and only features can be used; add --set {remedy}"
+            )
+
+
+def _plot_attention(system: System, dev_set: Dataset, count: int, directory: Path) -> None:
+    if system.model.decoder is None:
+        return
+    system.model.eval()
+    for index in np.random.default_rng(0).permutation(len(dev_set.examples))[:count]:
+        utterance, _, tokens = dev_set.examples[index]
+        save_attention(system, utterance.id, dev_set.source.read(utterance), tokens.tolist(), directory)

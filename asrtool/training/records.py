@@ -1,0 +1,59 @@
+"""What a run reports after each epoch: a log line, log.jsonl, curves.png and, if asked, TensorBoard."""
+
+import json
+import logging
+import time
+from pathlib import Path
+
+from asrtool.errors import UserError
+from asrtool.files import write_text
+from asrtool.pictures import draw_curves
+from asrtool.training.config import TrainConfig
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_PICTURES = 60  # drawing takes as long as a small corpus's epoch
+
+
+class Records:
+    def __init__(self, directory: Path, settings: TrainConfig) -> None:
+        self.directory, self.settings = directory, settings
+        self.error_name = "WER" if settings.dev_unit == "word" else "CER"
+        self.drawn = time.monotonic()
+        self.board = None
+        if settings.tensorboard:
+            try:
+                from torch.utils.tensorboard import SummaryWriter
+            except ImportError:
+                raise UserError("train.tensorboard needs the extra: pip install tensorboard") from None
+            self.board = SummaryWriter(str(directory / "tensorboard"))
+
+    def add_epoch(self, history: list[dict[str, float]]) -> None:
+        record = history[-1]
+        skipped = f", {record['skipped_steps']} steps skipped" if record["skipped_steps"] else ""
+        log.info(
+            f"epoch {record['epoch']}/{self.settings.epochs}: train loss {record['train_loss']:.3f}, "
+            f"dev loss {record['dev_loss']:.3f}, dev {self.error_name} {record['dev_error']:.2f}%, "
+            f"{record['seconds']:.1f} s{skipped}"
+        )
+        self._write_log(history)
+        if time.monotonic() - self.drawn > SECONDS_BETWEEN_PICTURES:
+            self._draw(history)
+        if self.board:
+            for name, value in record.items():
+                self.board.add_scalar(name.replace("_", "/", 1), value, record["epoch"])
+            self.board.flush()
+
+    def finish(self, history: list[dict[str, float]]) -> None:
+        self._write_log(history)
+        self._draw(history)
+        if self.board:
+            self.board.close()
+
+    def _write_log(self, history: list[dict[str, float]]) -> None:
+        # Written whole from the checkpoint's history, so a crash can neither lose nor repeat a line.
+        write_text(self.directory / "log.jsonl", "".join(json.dumps(record) + "\n" for record in history))
+
+    def _draw(self, history: list[dict[str, float]]) -> None:
+        draw_curves(history, self.error_name, self.directory / "curves.png")
+        self.drawn = time.monotonic()
