@@ -1,0 +1,114 @@
+"""Counting and aligning errors, with ties broken as Kaldi or sclite breaks them.
+
+rapidfuzz finds edit distances quickly but breaks ties its own way, so it is only ever asked for costs.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import cast
+
+from rapidfuzz.distance import Levenshtein
+
+from asrtool.scoring.costs import CORRECT, DELETION, INSERTION, SUBSTITUTION, Costs, Counts, Step, count_steps
+from asrtool.scoring.markup import Item, Network
+from asrtool.scoring.networks import align_networks
+
+LONG_LINE = 1000  # tokens; a longer line is aligned in pieces
+PIECE = 200  # steps of an alignment in which to choose one cut
+_KIND_OF_TAG = {"equal": CORRECT, "replace": SUBSTITUTION, "delete": DELETION, "insert": INSERTION}
+
+Tokens = Sequence[Item]
+
+
+def count_edits(reference: Tokens, hypothesis: Tokens, costs: Costs) -> Counts:
+    """The counts of `align`, which is run only when equally cheap alignments have different counts."""
+    length, excess = len(reference), len(reference) - len(hypothesis)
+    is_long = length > LONG_LINE or length - excess > LONG_LINE
+    if is_long or type(reference) is Network or type(hypothesis) is Network:
+        return count_steps(align(reference, hypothesis, costs))
+    if reference is hypothesis:
+        return length, 0, 0, 0
+
+    # The difference in length takes that many gaps. One more error can only be a substitution.
+    gaps = abs(excess)
+    substitutions = Levenshtein.distance(reference, hypothesis) - gaps
+    if substitutions > 1:
+        # Making substitutions a shade dearer, then cheaper, finds the fewest and the most at the least cost.
+        scale = length + 1
+        gap, substitution = scale * costs.gap, scale * costs.substitution
+        dearer = Levenshtein.distance(reference, hypothesis, weights=(gap, gap, substitution + 1))
+        cheaper = Levenshtein.distance(reference, hypothesis, weights=(gap, gap, substitution - 1))
+        cost, substitutions = divmod(dearer, scale)
+        if substitutions != cost * scale - cheaper:
+            return count_steps(align(reference, hypothesis, costs))
+        gaps = (cost - substitutions * costs.substitution) // costs.gap
+    return length, substitutions, (gaps + excess) // 2, (gaps - excess) // 2
+
+
+def align(reference: Tokens, hypothesis: Tokens, costs: Costs) -> list[Step]:
+    has_markup = isinstance(reference, Network) or isinstance(hypothesis, Network)
+    align_piece = align_networks if has_markup else _align_plain
+    if max(len(reference), len(hypothesis)) <= LONG_LINE:
+        return align_piece(reference, hypothesis, costs)
+    return [step for piece in _cut(reference, hypothesis) for step in align_piece(*piece, costs)]
+
+
+def _as_strings(reference: Tokens, hypothesis: Tokens) -> tuple[str, str]:
+    """One character for each token: rapidfuzz reads a string in place, but hashes a list on every call."""
+    code = {token: chr(number) for number, token in enumerate(dict.fromkeys(chain(reference, hypothesis)))}
+    return "".join(map(code.__getitem__, reference)), "".join(map(code.__getitem__, hypothesis))
+
+
+def _align_plain(reference: Tokens, hypothesis: Tokens, costs: Costs) -> list[Step]:
+    """Walk back from the end, taking the first preferred edit after which the rest costs what it should."""
+    said, heard = cast(Sequence[str], reference), cast(Sequence[str], hypothesis)
+    left, right = _as_strings(said, heard)
+    weights = (costs.gap, costs.gap, costs.substitution)
+    cost = Levenshtein.distance(left, right, weights=weights)
+    i, j = len(left), len(right)
+    steps = []
+    while cost and i and j:
+        same = left[i - 1] == right[j - 1]
+        for kind in costs.preference:
+            if kind == SUBSTITUTION:
+                to_i, to_j, rest = i - 1, j - 1, cost if same else cost - costs.substitution
+                if same:  # pairing equal tokens never costs more
+                    kind = CORRECT
+                    break
+            else:
+                to_i, to_j, rest = i - (kind == DELETION), j - (kind == INSERTION), cost - costs.gap
+            within_reach = abs(to_i - to_j) * costs.gap <= rest
+            if within_reach and Levenshtein.distance(left[:to_i], right[:to_j], weights=weights) == rest:
+                break
+        steps.append((kind, said[to_i] if to_i < i else "", heard[to_j] if to_j < j else ""))
+        i, j, cost = to_i, to_j, rest
+    if not cost:
+        return [(CORRECT, token, token) for token in said[:i]] + steps[::-1]
+    return (
+        [(DELETION, token, "") for token in said[:i]]
+        + [(INSERTION, "", token) for token in heard[:j]]
+        + steps[::-1]
+    )
+
+
+def _cut(reference: Tokens, hypothesis: Tokens) -> Iterator[tuple[Tokens, Tokens]]:
+    """Cut a long pair in the middle of its longest correct stretches.
+
+    The cuts lie on an alignment with the fewest errors, so at unit costs the pieces add up to that number.
+    """
+    blocks = Levenshtein.opcodes(*_as_strings(reference, hypothesis), score_hint=LONG_LINE)
+    path = "".join(
+        _KIND_OF_TAG[tag] * max(i_end - i_start, j_end - j_start)
+        for tag, i_start, i_end, j_start, j_end in blocks
+    )
+    errors_as_spaces = str.maketrans(SUBSTITUTION + DELETION + INSERTION, "   ")
+    start = i = j = 0
+    for offset in range(PIECE, len(path) - PIECE, PIECE):
+        window = path[offset : offset + PIECE]
+        stretch = max(window.translate(errors_as_spaces).split(), key=len, default="")
+        end = offset + window.find(stretch) + len(stretch) // 2
+        i_end = i + end - start - path.count(INSERTION, start, end)
+        j_end = j + end - start - path.count(DELETION, start, end)
+        yield reference[i:i_end], hypothesis[j:j_end]
+        start, i, j = end, i_end, j_end
+    yield reference[i:], hypothesis[j:]

@@ -1,0 +1,69 @@
+"""sclite's markup: `{ alternatives / that may nest / @ }`, `(optional)` words and `word;tags`."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from asrtool.errors import UserError
+
+NULL_WORD = "@"
+_WORD = re.compile(r"\s*(\{|\S+)")
+_WORD_IN_BRACES = re.compile(r"\s*([{/}]|[^\s{/}]+)")
+_TAGS = re.compile(r"(?<=[^\\]);.*")
+
+
+@dataclass(frozen=True)
+class Skippable:
+    """A token that is correct when the other side leaves it out."""
+
+    token: str
+
+
+@dataclass(frozen=True)
+class Choice:
+    alternatives: tuple[tuple["Item", ...], ...]
+
+
+Item = str | Skippable | Choice
+
+
+class Network(tuple[Item, ...]):
+    """A transcript that holds markup. One without is a plain sequence of tokens."""
+
+
+def may_hold_markup(text: str) -> bool:
+    return "{" in text or "(" in text or ";" in text or NULL_WORD in text
+
+
+def parse_markup(text: str, split: Callable[[str], Sequence[str]], as_sclite: bool) -> Sequence[Item]:
+    """Read the markup, and make each word into tokens with `split`.
+
+    Brackets and a semicolon that ends a word are also punctuation, so only `as_sclite` reads them as markup.
+    """
+    groups: list[list[list[Item]]] = [[[]]]  # the alternatives so far, of the whole and of each open brace
+    position = 0
+    while match := (_WORD if len(groups) == 1 else _WORD_IN_BRACES).match(text, position):
+        word, position = match[1], match.end()
+        if word == "{":
+            groups.append([[]])
+        elif word == "/" and len(groups) > 1:
+            groups[-1].append([])
+        elif word == "}" and len(groups) > 1:
+            choice = Choice(tuple(map(tuple, groups.pop())))
+            groups[-1][-1].append(choice)
+        elif word == NULL_WORD:
+            groups[-1][-1].append(Choice(((),)))
+        else:
+            groups[-1][-1] += _read_word(word, split, as_sclite)
+    if len(groups) > 1:
+        raise UserError("a { is never closed; write alternatives as { a / b / @ }")
+    items = groups[0][0]
+    return items if all(isinstance(item, str) for item in items) else Network(items)
+
+
+def _read_word(word: str, split: Callable[[str], Sequence[str]], as_sclite: bool) -> Sequence[Item]:
+    if ";" in word and (as_sclite or ";" in word[:-1]):
+        word = _TAGS.sub("", word).replace("\\;", ";")
+    if as_sclite and len(word) > 2 and word[0] == "(" and word[-1] == ")":
+        return [Skippable(token) for token in split(word[1:-1])]
+    return split(word)

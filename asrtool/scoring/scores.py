@@ -1,0 +1,184 @@
+"""Scoring one system against the reference."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+from typing import Literal, NamedTuple
+from unicodedata import normalize
+
+from asrtool.errors import UserError, name_some
+from asrtool.scoring.alignment import Tokens, align, count_edits
+from asrtool.scoring.costs import CORRECT, Counts, Step
+from asrtool.scoring.rules import Rules, Unit, fold_case
+from asrtool.scoring.transcripts import Transcripts
+
+Mode = Literal["strict", "present", "all"]
+
+# A change of rules is suggested when it removes this share of the errors in a sample of this size.
+WORTH_SUGGESTING = 0.05
+SAMPLE_UTTERANCES, SAMPLE_CHARACTERS = 100, 1000
+
+
+class Totals(NamedTuple):
+    total: int
+    substitutions: int
+    deletions: int
+    insertions: int
+
+    @classmethod
+    def of(cls, counts: Sequence[Counts]) -> "Totals":
+        return cls(*(sum(map(itemgetter(column), counts)) for column in range(4)))
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def rate(self) -> float:
+        """In percent. Against an empty reference, each insertion counts as 100."""
+        return 100 * self.errors / max(self.total, 1)
+
+    def as_dict(self) -> dict[str, float]:
+        kinds = {"sub": self.substitutions, "del": self.deletions, "ins": self.insertions}
+        return {"rate": self.rate, "errors": self.errors, "total": self.total, **kinds}
+
+
+@dataclass(frozen=True)
+class Score:
+    """One system's transcripts beside the reference's. What follows from them is worked out on demand."""
+
+    name: str
+    ids: Sequence[str]
+    references: Sequence[str]
+    hypotheses: Sequence[str]
+    rules: Rules
+    markup: tuple[bool, bool] = (False, False)  # whether it is read in the reference, and in the hypothesis
+    missing: Sequence[str] = ()
+    extra: Sequence[str] = ()  # hypotheses that have no reference
+
+    @cached_property
+    def counts(self) -> list[Counts]:
+        costs = self.rules.costs
+        return [count_edits(reference, hypothesis, costs) for reference, hypothesis in self._tokens()]
+
+    @cached_property
+    def alignments(self) -> list[list[Step]]:
+        return [align(reference, hypothesis, self.rules.costs) for reference, hypothesis in self._tokens()]
+
+    @cached_property
+    def totals(self) -> Totals:
+        return Totals.of(self.counts)
+
+    @cached_property
+    def wrong(self) -> list[int]:
+        """The positions of the utterances that have an error."""
+        return [index for index, counts in enumerate(self.counts) if counts[1] or counts[2] or counts[3]]
+
+    @cached_property
+    def confusions(self) -> Counter[Step]:
+        return Counter(step for index in self.wrong for step in self.alignments[index] if step[0] != CORRECT)
+
+    def group(self, names: Iterable[str]) -> dict[str, list[Counts]]:
+        """The utterances' counts, gathered under the name given for each."""
+        groups: dict[str, list[Counts]] = {}
+        for name, counts in zip(names, self.counts, strict=True):
+            groups.setdefault(name, []).append(counts)
+        return groups
+
+    def _tokens(self) -> Iterator[tuple[Tokens, Tokens]]:
+        split_reference, split_hypothesis = map(self.rules.splitter, self.markup)
+        folding, split_alike = not self.rules.case_sensitive, self.markup[0] == self.markup[1]
+        for key, reference, hypothesis in zip(self.ids, self.references, self.hypotheses, strict=True):
+            if folding:
+                if not hypothesis.isascii() and reference.isupper() and "ẞ" not in reference:
+                    hypothesis = hypothesis.upper()  # capitals spell ß as SS, and ı as I
+                reference, hypothesis = fold_case(reference), fold_case(hypothesis)
+            try:
+                tokens = split_reference(reference)
+                yield (
+                    tokens,
+                    tokens if split_alike and hypothesis == reference else split_hypothesis(hypothesis),
+                )
+            except UserError as error:
+                raise UserError(f"utterance {key} of {self.name} or its reference: {error}") from None
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What a reader of the rate should know."""
+        notes = []
+        if self.extra:
+            notes.append(f"not scored, as they have no reference: {name_some(self.extra)}")
+        sample = self._sample()
+        for option, rules, cause in (
+            ("--normalize", replace(self.rules, normalize=True), "punctuation"),
+            ("leaving out --case-sensitive", replace(self.rules, case_sensitive=False), "case"),
+        ):
+            if sample.ids and rules != self.rules:
+                share = 1 - replace(sample, rules=rules).totals.errors / max(sample.totals.errors, 1)
+                if sample.totals.errors and share >= WORTH_SUGGESTING:
+                    notes.append(f"about {share:.0%} of the errors come from {cause}; {option} ignores it")
+        as_mixed = replace(sample, hypotheses=sample.references, rules=replace(self.rules, unit="mixed"))
+        is_ascii = all(map(str.isascii, sample.references))
+        if self.rules.unit == "word" and not is_ascii and as_mixed.totals.total > 4 * sample.totals.total:
+            notes.append(
+                "the reference seems to have no spaces between words; try --unit char or --unit mixed"
+            )
+        return notes
+
+    def _sample(self) -> "Score":
+        """The beginnings of some wrong utterances, spread over the set."""
+        chosen = self.wrong[:: len(self.wrong) // SAMPLE_UTTERANCES + 1]
+
+        def beginnings(texts: Sequence[str]) -> list[str]:
+            # Alternatives cannot be cut short.
+            return [texts[i] if "{" in texts[i] else texts[i][:SAMPLE_CHARACTERS] for i in chosen]
+
+        ids = [self.ids[i] for i in chosen]
+        return replace(
+            self, ids=ids, references=beginnings(self.references), hypotheses=beginnings(self.hypotheses)
+        )
+
+
+def score_system(
+    reference: Transcripts, hypothesis: Transcripts, rules: Rules, mode: Mode = "strict"
+) -> Score:
+    """Pair the transcripts by id. `mode` says what becomes of a reference that has no hypothesis."""
+    said, heard = reference.texts, hypothesis.texts
+    ids, missing, extra = list(said), [], []
+    if ids == list(heard):  # the usual case, which needs no look-ups
+        references, hypotheses = list(said.values()), list(heard.values())
+    else:
+        unscored = {segment.id for segment in reference.segments}
+        missing = [key for key in said if key not in heard]
+        extra = [key for key in heard if key not in said and key not in unscored]
+        if missing and (mode == "strict" or (len(missing) == len(said) and (extra or mode == "present"))):
+            raise UserError(_explain_missing(reference, hypothesis, missing, extra))
+        if mode == "present":
+            ids = [key for key in said if key in heard]
+        references, hypotheses = [said[key] for key in ids], [heard.get(key, "") for key in ids]
+    markup = (rules.sclite or reference.format != "kaldi", rules.sclite or hypothesis.format != "kaldi")
+    return Score(hypothesis.name, ids, references, hypotheses, rules, markup, missing, extra)
+
+
+def _explain_missing(
+    reference: Transcripts, hypothesis: Transcripts, missing: list[str], extra: list[str]
+) -> str:
+    if extra and len(missing) == len(reference.texts):
+        return (
+            f"{hypothesis.name}: no id is in the reference. Read as {hypothesis.format}, it has "
+            f"{name_some(extra, 2)}; read as {reference.format}, {reference.name} has {name_some(missing, 2)}. "
+            "Check that they are the same set, or give --ref-format and --hyp-format"
+        )
+    return (
+        f"{hypothesis.name}: no hypothesis for {len(missing)} of {len(reference.texts)} utterances: "
+        f"{name_some(missing)}. Decode them, count them as deleted with --mode all, or leave them out with "
+        "--mode present. To join shards, give one quoted pattern such as 'text.*'"
+    )
+
+
+def error_rate(references: Sequence[str], hypotheses: Sequence[str], unit: Unit) -> float:
+    """The error rate in percent, pooled over utterances, with the defaults of `asrtool score`."""
+    said, heard = ([normalize("NFC", text) for text in texts] for texts in (references, hypotheses))
+    return Score("", [""] * len(said), said, heard, Rules(unit)).totals.rate
