@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from asrtool.cli import decode, feats, init, plot, prep, score, train
+from asrtool.cli import data, decode, feats, init, plot, prep, score, train
 from asrtool.errors import UserError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(init.init)
 app.command()(prep.prep)
+app.add_typer(data.app, name="data")
 app.command()(feats.feats)
 app.command()(train.train)
 app.command()(decode.decode)

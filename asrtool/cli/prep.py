@@ -1,17 +1,61 @@
+"""`asrtool prep`"""
+
 from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from asrtool.cli.options import AllowCommands, SkipBad
+
+Kind = Literal[
+    "folder", "manifest", "kaldi", "librispeech", "commonvoice", "ksponspeech", "aishell", "an4", "demo"
+]
 
 
-def prep(kind: str, source: Path, data_root: Path) -> None:
-    """Turn a corpus into data directories."""
-    import importlib
+def prep(
+    kind: Annotated[Kind, typer.Argument(help="The layout of SOURCE.", metavar="KIND")],
+    source: Annotated[Path, typer.Argument(help="The corpus. It is only read.")],
+    data_root: Annotated[Path, typer.Argument(help="Gets one data directory for each set.")],
+    split: Annotated[
+        bool | None,
+        typer.Option(
+            "--split/--no-split",
+            help="Hold out a dev and a test set where there is none. Default: if the source names no sets.",
+        ),
+    ] = None,
+    normalize: Annotated[
+        bool | None,
+        typer.Option(
+            "--normalize/--no-normalize",
+            help="Lower-case the transcripts and drop punctuation. Default: only for commonvoice.",
+        ),
+    ] = None,
+    transcript: Annotated[
+        Literal["phonetic", "spelling"], typer.Option(help="Which side of KsponSpeech's pairs to keep.")
+    ] = "phonetic",
+    encoding: Annotated[
+        str | None, typer.Option(help="Of the source's text files, such as cp949. Default: UTF-8.")
+    ] = None,
+    allow_commands: AllowCommands = False,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Turn a corpus into data directories, checking its tables and audio.
 
+    KIND is folder (audio with .txt files beside it), manifest (CSV, TSV or JSON Lines), kaldi, librispeech,
+    commonvoice, ksponspeech, aishell, an4 or demo.
+    """
     from asrtool.corpora.corpus import Source
-    from asrtool.data.datadir import write_data_dir
-    from asrtool.errors import raise_faults
+    from asrtool.corpora.prepare import prepare
+    from asrtool.data.audio import ReadOptions
+    from asrtool.scoring.rules import drop_punctuation, fold_case
 
-    corpus = Source(source.absolute())
-    sets = importlib.import_module(f"asrtool.corpora.{kind}").read(corpus)
-    raise_faults(corpus.faults)
-    for name, utterances in sets.items():
-        write_data_dir(data_root / name, utterances)
-        print(f"{data_root / name}: {len(utterances)} utterances")
+    corpus = Source.at(source, encoding, transcript)
+    options = ReadOptions(allow_commands=allow_commands, skip_bad=skip_bad)
+    normalize = kind == "commonvoice" if normalize is None else normalize
+    # The rules of `score --normalize`, so that what a model learns to write is what is scored.
+    rewrite = (lambda text: drop_punctuation(fold_case(text))) if normalize else None
+    for name, utterances in prepare(kind, corpus, data_root, options, split, rewrite).items():
+        counts = [f"{len(utterances)} utterances", f"{len({u.speaker for u in utterances})} speakers"]
+        if all(u.duration is not None for u in utterances):
+            counts.append(f"{sum(u.duration or 0 for u in utterances) / 3600:.2f} hours")
+        print(f"{data_root / name}: {', '.join(counts)}")

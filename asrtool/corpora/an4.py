@@ -21,7 +21,7 @@ def read(source: Source) -> Sets:
 def _read_part(source: Source, root: Path, part: str, folder: str) -> list[Utterance]:
     path = root / "etc" / f"an4_{part}.transcription"
     utterances = []
-    for number, line in enumerate(read_lines(path, source.encoding), 1):
+    for number, line in enumerate(read_lines(path, source.text_encoding), 1):
         if match := _LINE.fullmatch(line.strip()):
             prompt, speaker, microphone = match["name"].split("-")
             audio = root / "wav" / folder / speaker / f"{match['name']}.wav"

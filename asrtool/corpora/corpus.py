@@ -1,28 +1,91 @@
 """What every kind of corpus takes and gives."""
 
+import logging
+import os
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from asrtool.data.datadir import Utterance
-from asrtool.errors import UserError
+from asrtool.data.datadir import Utterance, as_id
+from asrtool.errors import UserError, name_some
+
+logger = logging.getLogger(__name__)
 
 Sets = dict[str, list[Utterance]]
-# The name of the one set of a source that has no splits.
+# The name of the one set of a source that names none.
 UNSPLIT = "all"
+AUDIO_SUFFIXES = frozenset(
+    {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".mp4", ".webm", ".mka", ".mkv"}
+    | {".mov", ".sph", ".pcm", ".aif", ".aiff", ".au", ".caf", ".wma", ".amr", ".3gp"}
+)
+# What people call the three sets.
+SET_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["dev", "development", "val", "valid", "validation"], "dev"),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
+}
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path  # absolute
-    encoding: str = "utf-8"
-    transcript: str = "phonetic"
-    normalize: bool | None = None  # None: the kind's default
-    faults: list[str] = field(default_factory=list)  # of single utterances, which are then left out
+    encoding: str | None  # None: the corpus's own
+    transcript: str
+    faults: list[str] = field(default_factory=list)  # of single utterances, which are left out
     origins: dict[str, Path] = field(default_factory=dict)  # the data directory that a set came from
 
+    @classmethod
+    def at(cls, path: Path, encoding: str | None = None, transcript: str = "phonetic") -> "Source":
+        if not path.exists():
+            raise UserError(f"{path.absolute()}: no such file or folder")
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise UserError(f"--encoding {encoding}: unknown; try cp1252, cp949, gbk or utf-16") from None
+        return cls(Path(os.path.abspath(path)), encoding, transcript)
+
+    @property
+    def text_encoding(self) -> str:
+        return self.encoding or "utf-8"
+
     def find(self, marker: str, *folders: str) -> Path:
-        """The source, or one of the folders that its archive unpacks to, whichever holds `marker`."""
-        for root in (self.path, *(found for name in folders for found in sorted(self.path.glob(name)))):
-            if any(root.glob(marker)):
-                return root
-        raise UserError(f"{self.path}: it holds no {marker}; name the folder of the unpacked corpus")
+        """The source, or else the one of its `folders`, that holds `marker`. All are glob patterns."""
+        if any(self.path.glob(marker)):
+            return self.path
+        roots = sorted(root for name in folders for root in self.path.glob(name) if any(root.glob(marker)))
+        if len(roots) > 1:
+            raise UserError(f"{self.path}: choose one of {name_some([str(root) for root in roots])}")
+        if not roots:
+            raise UserError(f"{self.path}: it holds no {marker}; name the folder of the unpacked corpus")
+        return roots[0]
+
+
+def walk(root: Path, suffixes: Collection[str]) -> Iterator[Path]:
+    """Files at any depth, in order. Links are followed; hidden files, such as macOS's ._a.wav, are not."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for folder, folders, names in os.walk(root, onerror=fail, followlinks=True):
+        repeated = (real := os.path.realpath(folder)) in seen
+        seen.add(real)
+        folders[:] = [] if repeated else sorted(name for name in folders if not name.startswith("."))
+        for name in [] if repeated else sorted(names):
+            if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes:
+                yield Path(folder, name)
+
+
+def ids_of_files(paths: Collection[Path]) -> dict[Path, str]:
+    """Each file's stem or, if two are equal, its path below the folder that holds them all."""
+    ids = {path: as_id(path.stem) for path in paths}
+    if len(set(ids.values())) == len(ids):
+        return ids
+    top = os.path.commonpath([path.parent for path in paths])
+    return {path: as_id("-".join([*path.parent.relative_to(top).parts, path.stem])) for path in paths}
+
+
+def report_dropped(names: Sequence[str], reason: str) -> None:
+    """For gaps that a corpus is known to have, and that are no fault."""
+    if names:
+        logger.warning(f"dropped {len(names)} {reason}: {name_some(names)}")

@@ -21,20 +21,39 @@ class ReadOptions:
     skip_bad: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class AudioInfo:
+    frames: int
+    rate: int
+    channels: int
+    seconds: float  # at the utterance's speed
+
+
 DEFAULTS = ReadOptions()
 
 
 def read_audio(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> np.ndarray:
     """float32 [samples], with full scale at 1."""
-    with open_segment(utterance, options) as (recording, start, stop):
+    with _open_segment(utterance, options) as (recording, start, stop):
         samples = recording.read(start, stop)
         return to_mono(samples, recording.rate * utterance.speed, sample_rate, options.channel)
 
 
 def count_samples(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> int:
     """The length of `read_audio`'s result, from the header where that can be trusted."""
-    with open_segment(utterance, options) as (recording, start, stop):
-        return _resampled_length(stop - start, recording.rate * utterance.speed, sample_rate)
+    info = inspect_audio(utterance, options)
+    return _resampled_length(info.frames, info.rate * utterance.speed, sample_rate)
+
+
+def inspect_audio(utterance: Utterance, options: ReadOptions = DEFAULTS, decode: bool = False) -> AudioInfo:
+    """With `decode`, every sample is read, which also finds damage in the middle of a file."""
+    with _open_segment(utterance, options) as (recording, start, stop):
+        if decode:
+            to_mono(recording.read(start, stop), recording.rate, recording.rate)
+        elif stop == recording.frames:
+            recording.check_end()
+        seconds = (stop - start) / recording.rate / utterance.speed
+        return AudioInfo(stop - start, recording.rate, recording.channels, seconds)
 
 
 def to_mono(samples: np.ndarray, rate: float, sample_rate: int, channel: int | None = None) -> np.ndarray:
@@ -58,7 +77,7 @@ def to_mono(samples: np.ndarray, rate: float, sample_rate: int, channel: int | N
 
 
 @contextmanager
-def open_segment(utterance: Utterance, options: ReadOptions) -> Iterator[tuple[Recording, int, int]]:
+def _open_segment(utterance: Utterance, options: ReadOptions) -> Iterator[tuple[Recording, int, int]]:
     """The utterance's recording, with the frames at which it starts and stops. Faults gain its id."""
     try:
         if utterance.audio is None:

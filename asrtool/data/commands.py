@@ -12,7 +12,7 @@ from asrtool.errors import UserError
 _NUMBER = r"-?\d+(?:\.\d+)?k?"
 _FILE = r"(?P<file>[^-| ][^ ]*)"
 _SOX_FORMAT = (
-    rf"(?: (?:-[rbc] ?|--(?:rate|bits|channels)[ =]){_NUMBER}| -[GRDLBq]| -V\d?| --ignore-length"
+    rf"(?: (?:-[rbc] ?|--(?:rate|bits|channels)[ =]){_NUMBER}| -[GRDLBq]| -V\d?"
     r"| (?:-e ?|--encoding[ =])[a-z-]+| (?:-t ?|--type[ =])\.?(?:wav|wavpcm|flac|mp3|ogg|sph|raw|aiff|au))*"
 )
 _SOX_EFFECT = (
@@ -89,14 +89,19 @@ def run_known(command: KnownCommand) -> bytes:
     program = shutil.which(command.program)
     if program is None:
         raise UserError(f"{command.program} is not on PATH; install it, or name the audio file itself")
-    return _run([program, *command.words[1:]], command.program)
+    strict = ["-xerror"] if command.program == "ffmpeg" else []
+    return _run([program, *strict, *command.words[1:]], command.program)
 
 
-def run_any(entry: str, allowed: bool) -> bytes:
+def check_allowed(entry: str, allowed: bool) -> None:
     if not allowed:
         raise UserError(
             f"'{entry}' is not a known read-only command; if you trust it, run it with --allow-commands"
         )
+
+
+def run_any(entry: str, allowed: bool) -> bytes:
+    check_allowed(entry, allowed)
     return _run(["bash", "-o", "pipefail", "-c", entry.strip("|")], f"'{entry}'")
 
 

@@ -177,7 +177,7 @@ def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
     """Write the tables in place of any that are there. Other files, such as archives, stay."""
     tables = _tables_of(path, list(utterances))
     # The scp files go first and return last, so an interrupted run leaves no mixture that can be read.
-    for name in (*_TABLES, "spk2utt"):
+    for name in (*_TABLES, "spk2utt", "utt2num_frames"):
         (path / name).unlink(missing_ok=True)
     if "feats.scp" not in tables:
         (path / FEATURE_SETTINGS).unlink(missing_ok=True)

@@ -7,20 +7,20 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
 from asrtool.data import commands
-from asrtool.data.containers import cut_short, has_reliable_length
-from asrtool.data.limits import MOST_AUDIO_HOURS, SAMPLE_RATES
+from asrtool.data.containers import check_container, check_logged_sizes, cut_short
+from asrtool.data.limits import check_audio_size
 from asrtool.errors import UserError
 
 CACHE_BYTES = 2**30
 # A lossy decoder needs some audio before a segment, to reach the state that it would have had.
 RUN_UP_SECONDS = 0.5
-_BLOCK_FRAMES = 2**24
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Recording:
     frames: int
     read: Callable[[int, int], np.ndarray]  # (start, stop) -> float32 [stop - start, channels]
 
+    def check_end(self) -> None:
+        """Raise if the last sample is missing, which a FLAC file's header cannot tell."""
+        self.read(max(0, self.frames - 1), self.frames)
+
 
 @contextmanager
 def open_recording(entry: str, allow_commands: bool, keep: bool) -> Iterator[Recording]:
@@ -38,14 +42,15 @@ def open_recording(entry: str, allow_commands: bool, keep: bool) -> Iterator[Rec
     if known and allow_commands and (os.sep in known.words[0] or not os.path.isfile(known.file)):
         known = None  # run it exactly as written
     if commands.is_command(entry) and not (known and known.only_decodes):
-        key = (entry, allow_commands, _version(known.file) if known else None)
+        key = (entry, allow_commands, file_version(known.file) if known else None)
         yield _decode_once(key if keep else None, lambda: _run(entry, known, allow_commands))
         return
     with _open_file(known.file if known else entry, keep) as recording:
         yield recording if not known or known.channel is None else _one_channel(recording, known.channel)
 
 
-def _version(path: str) -> tuple[int, int]:
+def file_version(path: str) -> tuple[int, int]:
+    """What changes when a file does. Raises unless it is a regular file."""
     if not os.path.isfile(path):
         cause = "not a regular file" if os.path.exists(path) else "no such file"
         raise UserError(f"{path}: {cause}; correct the path (a relative one starts at the working directory)")
@@ -54,61 +59,70 @@ def _version(path: str) -> tuple[int, int]:
 
 
 @contextmanager
-def _open_file(path: str, keep: bool) -> Iterator[Recording]:
-    key = (path, _version(path))
+def _naming(path: str) -> Iterator[None]:
     try:
-        with open(path, "rb") as file:
-            sound = _open_seekable(file, path)
-            if sound is None:
-                yield _decode_once(key if keep else None, lambda: _decode_whole(file))
-            else:
-                with sound:
-                    yield _seeking(sound)
+        yield
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
+@contextmanager
+def _open_file(path: str, keep: bool) -> Iterator[Recording]:
+    key = (path, file_version(path))
+    with _naming(path), open(path, "rb") as file:
+        sound = _open_seekable(file, path)
+        if sound is None:
+            yield _decode_once(key if keep else None, lambda: _decode_whole(file))
+        else:
+            with sound:
+                yield _seeking(sound)
+
+
+@lru_cache(maxsize=2**16)
+def _check_file(path: str, version: tuple[int, int]) -> bool:
+    """Once for all the segments of a recording."""
+    with open(path, "rb") as file:
+        return check_container(file)
+
+
 def _open_seekable(file: BinaryIO, path: str | None) -> soundfile.SoundFile | None:
     """None for audio that libsndfile cannot read, or not to its end."""
     if path and path.lower().endswith(".pcm") and file.read(4) not in (b"RIFF", b""):
         return soundfile.SoundFile(os.fsencode(path), "r", 16000, 1, "PCM_16", "LITTLE", "RAW")
-    if not has_reliable_length(file):
+    if not (_check_file(path, file_version(path)) if path else check_container(file)):
         return None
     file.seek(0)
     try:
-        return soundfile.SoundFile(os.fsencode(path) if path else file)
+        sound = soundfile.SoundFile(os.fsencode(path) if path else file)
     except (soundfile.SoundFileError, TypeError):  # TypeError: the name ends in .raw
         return None
-
-
-def _check_size(frames: int, rate: int) -> None:
-    if rate not in SAMPLE_RATES:
-        raise UserError(f"a sample rate of {rate} Hz is not believable; the header is damaged")
-    if frames > MOST_AUDIO_HOURS * 3600 * rate:
-        raise UserError(f"the audio is longer than the limit of {MOST_AUDIO_HOURS} hours; split it")
+    if sound.format != "MP3" and sound.subtype.startswith("MPEG"):  # in a WAV file, its length is a guess
+        sound.close()
+        return None
+    if path and sound.format in ("AIFF", "AU", "CAF", "RF64", "W64"):
+        check_logged_sizes(sound.extra_info)
+    return sound
 
 
 def _seeking(sound: soundfile.SoundFile) -> Recording:
-    _check_size(sound.frames, sound.samplerate)
+    check_audio_size(sound.frames, sound.samplerate)
     run_up = round(RUN_UP_SECONDS * sound.samplerate) if sound.format in ("MP3", "OGG") else 0
 
     def read(start: int, stop: int) -> np.ndarray:
         first = max(0, start - run_up)
-        blocks = [np.empty((0, sound.channels), np.float32)]
         try:
             if first != sound.tell():
                 sound.seek(first)
-            # In blocks, so that a damaged header cannot ask for all of memory.
-            for position in range(first, stop, _BLOCK_FRAMES):
-                wanted = min(_BLOCK_FRAMES, stop - position)
-                blocks.append(sound.read(wanted, "float32", always_2d=True))
-                if len(blocks[-1]) < wanted:
-                    raise cut_short(f"it ends before the {sound.frames / sound.samplerate:.2f} s it promises")
+            samples = sound.read(stop - first, "float32", always_2d=True)
         except soundfile.LibsndfileError as error:
             raise cut_short(error.error_string) from None
-        return (blocks[1] if len(blocks) == 2 else np.concatenate(blocks))[start - first :]
+        except MemoryError:
+            raise UserError("the audio does not fit in memory; cut it up with a segments file") from None
+        if len(samples) < stop - first:
+            raise cut_short(f"it ends before the {sound.frames / sound.samplerate:.2f} s that it promises")
+        return samples[start - first :]
 
     return Recording(sound.samplerate, sound.channels, sound.frames, read)
 
@@ -123,6 +137,11 @@ def _one_channel(whole: Recording, channel: int) -> Recording:
 
 
 def _run(entry: str, known: commands.KnownCommand | None, allow_commands: bool) -> Recording:
+    if known:  # sox and ffmpeg convert what there is of a cut-off file, and succeed
+        with _naming(known.file), open(known.file, "rb") as file:
+            if (source := _open_seekable(file, known.file)) is not None:
+                with source:
+                    _seeking(source).check_end()
     output = io.BytesIO(commands.run_known(known) if known else commands.run_any(entry, allow_commands))
     sound = _open_seekable(output, None)
     if sound is None:
@@ -132,31 +151,9 @@ def _run(entry: str, known: commands.KnownCommand | None, allow_commands: bool) 
 
 
 def _decode_whole(file: BinaryIO) -> Recording:
-    """Through FFmpeg's libraries: M4A, WebM, video, and streams whose header has no length."""
-    import av  # slow to import, and most corpora never need it
+    from asrtool.data.ffmpeg import decode  # slow to import, and most corpora never need it
 
-    file.seek(0)
-    blocks, frames, rate = [], 0, 0
-    try:
-        # With no protocol allowed, a playlist cannot lead to other files or to the network.
-        with av.open(
-            file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore"
-        ) as container:
-            if not container.streams.audio:
-                raise UserError("it has no audio track")
-            stream = container.streams.audio[0]
-            to_float = av.AudioResampler("flt")
-            for frame in container.decode(stream):
-                for block in to_float.resample(frame):
-                    blocks.append(block.to_ndarray().reshape(block.samples, -1))
-                    frames, rate = frames + block.samples, block.sample_rate
-                    _check_size(frames, rate)
-    except (av.FFmpegError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise UserError(f"not audio in a known format, or damaged ({cause}); check that it plays") from None
-    if not blocks:
-        raise UserError("no audio could be decoded; check that it plays")
-    return _in_memory(np.concatenate(blocks), rate)
+    return _in_memory(*decode(file))
 
 
 _cache: OrderedDict[object, Recording] = OrderedDict()

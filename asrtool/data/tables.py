@@ -29,7 +29,8 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(
-            f"{path}:{line}: not {encoding} text; save it as UTF-8, or name its encoding with `prep --encoding`"
+            f"{path}:{line}: not {encoding} text; "
+            "save it as UTF-8, or name its encoding with `prep --encoding`"
         ) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1

@@ -1,0 +1,62 @@
+"""Audio files with .txt files beside them: [train|dev|test/][SPEAKER/]NAME.wav and NAME.txt."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from asrtool.corpora.corpus import (
+    AUDIO_SUFFIXES,
+    SET_NAMES,
+    UNSPLIT,
+    Sets,
+    Source,
+    ids_of_files,
+    report_dropped,
+    walk,
+)
+from asrtool.data.datadir import Utterance, as_id
+from asrtool.data.tables import nfc, read_text
+from asrtool.errors import UserError
+
+
+def read(source: Source) -> Sets:
+    texts = _transcripts(source)
+    ids = ids_of_files(texts)
+    named = {path: SET_NAMES.get(path.relative_to(source.path).parts[0].lower()) for path in texts}
+    if "train" in named.values() and (strays := [path for path in texts if named[path] is None]):
+        raise UserError(f"{strays[0]} is outside the train, dev and test folders; move it into one")
+    by_set = all(named.values())
+    speakers = _speakers({path: path.relative_to(source.path).parent.parts[by_set:] for path in texts})
+    sets: Sets = defaultdict(list)
+    for path, text in texts.items():
+        utterance = Utterance(ids[path], speakers.get(path, ids[path]), text, audio=str(path))
+        sets[(by_set and named[path]) or UNSPLIT].append(utterance)
+    return dict(sets)
+
+
+def _transcripts(source: Source) -> dict[Path, str]:
+    files = list(walk(source.path, AUDIO_SUFFIXES | {".txt"}))
+    text_files = {nfc(str(path.with_suffix(""))): path for path in files if path.suffix.lower() == ".txt"}
+    audio_files = [path for path in files if path.suffix.lower() != ".txt"]
+    if not audio_files:
+        raise UserError(f"{source.path}: it holds no audio files; name a folder of audio and .txt files")
+    texts, used = {}, set()
+    for audio in audio_files:
+        path = text_files.get(nfc(str(audio.with_suffix("")))) or text_files.get(nfc(str(audio)))
+        used.add(path)
+        try:
+            if path is None:
+                raise UserError(f"{audio}: it has no transcript; write one in {audio.stem}.txt beside it")
+            texts[audio] = nfc(read_text(path, source.text_encoding))
+        except UserError as error:
+            source.faults.append(str(error))
+    report_dropped(
+        [str(path) for path in text_files.values() if path not in used], ".txt files with no audio"
+    )
+    return texts
+
+
+def _speakers(folders: dict[Path, tuple[str, ...]]) -> dict[Path, str]:
+    """The first folder, below any that all the files share, is the speaker."""
+    shared = len(os.path.commonprefix(list(folders.values())))
+    return {path: as_id(parts[shared]) for path, parts in folders.items() if len(parts) > shared}
