@@ -95,7 +95,7 @@ def load_config(cls: type[C], path: Path | None, overrides: Sequence[str] = ()) 
             raise UserError(f"--set {override}: expected KEY=VALUE, such as train.epochs=10")
         settings = _override(cls, settings, key.strip().split("."), _parse_yaml(value, f"--set {key}"))
     return parse_config(
-        cls, settings, " with ".join(filter(None, [path and str(path), overrides and "--set"]))
+        cls, settings, " with ".join(filter(None, [str(path or ""), "--set" if overrides else ""]))
     )
 
 
@@ -110,7 +110,8 @@ def parse_config(cls: type[C], settings: Mapping[str, Any], origin: str, prefix:
             if section is None:
                 kinds = [kind for section in sections for kind in _kinds(section)]
                 raise UserError(
-                    f"{origin}: unknown {prefix}{key}.kind '{value['kind']}'; {_suggest(value['kind'], kinds)}"
+                    f"{origin}: unknown {prefix}{key}.kind '{value['kind']}'; "
+                    f"{_suggest(value['kind'], kinds)}"
                 )
             values[key] = parse_config(section, value, origin, f"{prefix}{key}.")
         elif sections and value is not None:
@@ -131,7 +132,7 @@ def differences(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any, Any]
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return {} if old == new else {path: (old, new)}
     keys = ["kind"] if old.get("kind") != new.get("kind") else {**old, **new}
-    found = {}
+    found: dict[str, tuple[Any, Any]] = {}
     for key in keys:
         found |= differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
     return found

@@ -20,7 +20,7 @@ JOINT_CTC_WEIGHT = 0.3
 
 class DecodeConfig(Config):
     search: Literal["beam", "greedy", "rescore"] = "beam"
-    beam: int = Field(10, ge=1, le=1000)
+    beam: int = Field(default=10, ge=1, le=1000)
     ctc_weight: Fraction | None = None  # JOINT_CTC_WEIGHT, when the model has CTC and another head
     nbest: PositiveInt = 1
     penalty: float = 0  # added to the score for each token: above zero favours longer output

@@ -21,7 +21,8 @@ def choose_device(name: str) -> torch.device:
         raise UserError(f"unknown device '{name}'; use auto, cpu, cuda or cuda:N")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise UserError(
-            f"device {name} was asked for, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs; "
+            f"device {name} was asked for, but torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()} GPUs; "
             "check the driver and CUDA_VISIBLE_DEVICES, or use the CPU"
         )
     return torch.device(name)

@@ -72,7 +72,7 @@ class Recognizer:
         return config
 
     @overload
-    def transcribe(self, audio: Audio, sample_rate: int | None = None, **options: Any) -> Transcript: ...  # type: ignore[overload-overlap]
+    def transcribe(self, audio: Audio, sample_rate: int | None = None, **options: Any) -> Transcript: ...
 
     @overload
     def transcribe(
@@ -93,7 +93,7 @@ class Recognizer:
         readers = [_reader(item, sample_rate, source) for item in audio]
         frames = {index: count for index, (count, _) in enumerate(readers)}
         _refuse_long({f"input {index}": count for index, count in frames.items()}, source)
-        results = {}
+        results: dict[int, Transcript] = {}
         for batch in sorted_batches(
             [count * source.frame_seconds for count in frames.values()], config.batch_seconds
         ):
@@ -116,7 +116,7 @@ class Recognizer:
     def plan(
         self, utterances: Sequence[Utterance], config: DecodeConfig, options: ReadOptions
     ) -> list[list[Utterance]]:
-        """Batches, longest first. Making them opens every input, so that faults show before the work starts."""
+        """Batches, longest first. Making them opens every input, so faults show before the work starts."""
         source = FeatureSource(self.system.config.features, options)
         counted = list(map_utterances(source.count_frames, utterances, options.skip_bad))
         _refuse_long({utterance.id: frames for utterance, frames in counted}, source)

@@ -1,4 +1,4 @@
-"""The fourteen attentions of recurrent decoders, each composed of a score, a history, heads and a reweighting.
+"""The fourteen attentions of recurrent decoders: each is a score, a history, heads and a reweighting.
 
 A is the attention's width. The K hypotheses of an utterance share its keys; in training K is 1.
 """
@@ -117,7 +117,7 @@ class DotScore(ProjectedScore):
 
 
 class AdditiveScore(ProjectedScore):
-    """g . tanh(key + query + f). One bias does for both projections, and one after g cancels in the softmax."""
+    """g . tanh(key + query + f). One bias serves both projections; one after g cancels in the softmax."""
 
     def __init__(self, frame_dim: int, query_dim: int, dim: int, heads: int) -> None:
         super().__init__(frame_dim, query_dim, dim, heads)

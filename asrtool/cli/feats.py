@@ -52,5 +52,5 @@ def feats(
     frames = extract_features(utterances, source, out_dir, compress)
     hours = sum(frames.values()) * source.frame_seconds / 3600
     log.info(
-        f"{out_dir}: {len(frames)} utterances, {hours:.2f} h of {settings.features.dim}-bin {settings.features.kind}"
+        f"{out_dir}: {len(frames)} utterances, {hours:.2f} h, {source.config.dim} {source.config.kind} bins"
     )

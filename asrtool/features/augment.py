@@ -29,7 +29,7 @@ class NoiseConfig(Config):
 
 
 class AugmentConfig(Config):
-    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field((1.0,), min_length=1)
+    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field(default=(1.0,), min_length=1)
     specaugment: SpecAugmentConfig | None = SpecAugmentConfig()
     noise: NoiseConfig | None = None
 
@@ -79,6 +79,6 @@ class NoiseMixer:
         noise = recording.take(random.integers(len(recording)) + np.arange(len(speech)), mode="wrap")
         if not noise.any():
             return speech
-        snr_db = random.uniform(*sorted(self.config.snr_db))
+        snr_db = random.uniform(min(self.config.snr_db), max(self.config.snr_db))
         gain = np.linalg.norm(speech) / np.linalg.norm(noise) * 10 ** (-snr_db / 20)
         return speech + np.float32(gain) * noise

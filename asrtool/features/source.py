@@ -40,7 +40,7 @@ def read_settings(directory: Path) -> FeaturesConfig | None:
 
 
 def match_features(directory: Path, utterances: list[Utterance], config: FeaturesConfig) -> list[Utterance]:
-    """A directory's utterances, keeping stored features only when they are the ones that `config` asks for."""
+    """A directory's utterances, keeping stored features only if they are those that `config` asks for."""
     if not any(utterance.features for utterance in utterances):
         return utterances
     if stored := read_settings(directory):
@@ -97,9 +97,7 @@ class FeatureSource:
         if utterance.features and not alter:
             matrix = read_matrix(utterance.features)
             if not np.isfinite(matrix).all():
-                raise UserError(
-                    f"{utterance.id}: NaN or infinite values at {utterance.features}; make them again"
-                )
+                raise UserError(f"{utterance.id}: NaN or inf at {utterance.features}; make it again")
             return torch.tensor(matrix).reshape(len(matrix), self.config.dim)
         config = self.audio_config()
         samples = read_audio(utterance, config.sample_rate, self.options)

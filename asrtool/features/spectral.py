@@ -21,9 +21,9 @@ FRAMES_AT_ONCE = 1024  # stays in the processor's cache, and bounds memory on lo
 class Framing(Config):
     """Kaldi's framing: only whole windows count."""
 
-    sample_rate: int = Field(16000, ge=1000)
-    frame_length_ms: float = Field(25, ge=2, le=1000)
-    frame_shift_ms: float = Field(10, ge=1, le=1000)
+    sample_rate: int = Field(default=16000, ge=1000)
+    frame_length_ms: float = Field(default=25, ge=2, le=1000)
+    frame_shift_ms: float = Field(default=10, ge=1, le=1000)
 
     @property
     def window(self) -> int:
@@ -53,7 +53,7 @@ class SpectrogramConfig(Framing):
 
 class MelBands(Framing):
     bins: PositiveInt = 80
-    low_hz: float = Field(20, ge=0)
+    low_hz: float = Field(default=20, ge=0)
     high_hz: PositiveFloat | None = None  # half the sample rate
 
     @property
@@ -98,7 +98,7 @@ class LogMelConfig(MelBands):
     """Log-mel as in librosa and ESPnet: centred Hann windows and Slaney's filters."""
 
     kind: Literal["logmel"] = "logmel"
-    low_hz: float = Field(0, ge=0)
+    low_hz: float = Field(default=0, ge=0)
 
     def count_frames(self, samples: int) -> int:
         # Mirroring the ends needs more than half a transform of audio.

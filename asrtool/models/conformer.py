@@ -1,4 +1,4 @@
-"""The Conformer and the E-Branchformer: relative self-attention and convolutions between two half feed-forwards."""
+"""The Conformer and the E-Branchformer: self-attention and convolutions between two half feed-forwards."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -34,7 +34,7 @@ class ConformerConfig(AttentionStackConfig):
 
 class EBranchformerConfig(AttentionStackConfig):
     kind: Literal["e_branchformer"] = "e_branchformer"
-    gated_dim: int = Field(1024, gt=0, multiple_of=2)  # half of it gates the other half
+    gated_dim: int = Field(default=1024, gt=0, multiple_of=2)  # half of it gates the other half
     kernel: Kernel = 31
     merge_kernel: Kernel = 31
 

@@ -14,7 +14,7 @@ from asrtool.tensors import Padded
 
 
 class CtcConfig(Config):
-    weight: float = Field(0.3, gt=0, le=1)  # its share of the loss, when there is another head
+    weight: float = Field(default=0.3, gt=0, le=1)  # its share of the loss, when there is another head
 
 
 def frames_needed(tokens: Sequence[int]) -> int:

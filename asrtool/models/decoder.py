@@ -1,5 +1,6 @@
 """What the attention decoders share: the loss, and their part in beam search."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
@@ -19,17 +20,23 @@ class DecoderConfig(Config):
     max_tokens: PositiveInt | None = None  # a limit on the output, beside the one that follows the frames
 
 
-class Decoder(nn.Module):
-    """Subclasses give `forward`, `start` and `advance`; their states have `log_probs` [B, K, V].
-
-    `forward(encoded, inputs [B, U], maps)` gives logits [B, U, V], and appends its attention over the
-    encoder, [B, heads, U, T], to `maps` if that is a list.
-    """
+class Decoder(nn.Module, ABC):
+    """A head, and a scorer whose state has `log_probs` [B, K, V]."""
 
     def __init__(self, config: DecoderConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.vocabulary = vocabulary
         self.label_smoothing, self.max_tokens = config.label_smoothing, config.max_tokens
+
+    @abstractmethod
+    def forward(self, encoded: Padded, inputs: Tensor, maps: list[Tensor] | None = None) -> Tensor:
+        """inputs [B, U] -> logits [B, U, V]. Attention weights [B, H, U, T] are appended to `maps`."""
+
+    @abstractmethod
+    def start(self, encoded: Padded, beam: int) -> Any: ...
+
+    @abstractmethod
+    def advance(self, state: Any, parent: Tensor, token: Tensor) -> Any: ...
 
     def loss(self, encoded: Padded, targets: Padded, smooth: bool = True) -> Tensor:
         """[B]: the cross-entropy of each transcript and its end, summed over the tokens."""

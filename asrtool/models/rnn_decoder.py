@@ -57,7 +57,7 @@ class RnnDecoder(Decoder):
         return Recurrence(self.lstm.start(len(keys.mask), beam), self.attention.start(keys, beam))
 
     def _step(self, keys: Keys, recurrence: Recurrence, token: Tensor) -> tuple[Tensor, Tensor, Recurrence]:
-        """token [B, K] -> the classifier's input [B, K, dim + D], weights [B, K, H, T], the next recurrence."""
+        """token [B, K] -> the classifier's input [B, K, dim + D], weights [B, K, H, T], a recurrence."""
         embedded = self.dropout(self.embedding(token))
         query = recurrence.lstm[:, :, 0, 0]
         context, weights, attention = self.attention.step(keys, query, embedded, recurrence.attention)

@@ -103,7 +103,7 @@ class TransducerHead(nn.Module):
         else:
             scores = [checkpoint(self._move_scores, p, predicted, moves, use_reentrant=False) for p in pieces]
             lattice = torch.cat(scores, 2)
-        return lattice_loss(*lattice.unbind(-1), encoded.lengths, targets.lengths)
+        return lattice_loss(lattice[..., 0], lattice[..., 1], encoded.lengths, targets.lengths)
 
     def _move_scores(self, frames: Tensor, predicted: Tensor, moves: Tensor) -> Tensor:
         """[B, U + 1, T, 2]"""

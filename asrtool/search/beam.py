@@ -51,7 +51,7 @@ class Hypothesis:
 class _Beams(NamedTuple):
     """The utterances that are still being searched."""
 
-    index: Tensor  # [B], the place in the input
+    place: Tensor  # [B], in the input
     min_tokens: Tensor  # [B]
     max_tokens: Tensor  # [B]
     scores: Tensor  # [B, K]; -inf marks an empty slot
@@ -148,7 +148,7 @@ def _take(state: Any, chosen: Tensor) -> Any:
 
 
 def _collect(beams: _Beams, end: int, results: list[list[Hypothesis]]) -> None:
-    columns = (beams.index, beams.max_tokens, beams.ended_scores, beams.ended_tokens)
+    columns = (beams.place, beams.max_tokens, beams.ended_scores, beams.ended_tokens)
     for index, limit, scores, rows in zip(*(column.tolist() for column in columns), strict=True):
         for score, row in zip(scores, rows, strict=True):
             if score > -math.inf:

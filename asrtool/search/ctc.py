@@ -40,7 +40,7 @@ class PrefixState(NamedTuple):
 
 @dataclass(frozen=True)
 class CtcPrefixScorer:
-    """Scores a label by how much of the prefix's probability goes on with it. There is no loop over frames."""
+    """Scores a label by the share of the prefix's probability that goes on with it, summed over frames."""
 
     head: Callable[[Padded], Padded]  # encoder frames -> log-probabilities [B, T, V]
     vocabulary: Vocabulary

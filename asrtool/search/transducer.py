@@ -110,7 +110,7 @@ class TransducerPrefixScorer:
     def _visit(
         self, frames: Tensor, lengths: Tensor, arriving: Tensor, token: Tensor, predictor: Tensor | None
     ) -> PrefixState:
-        """Follow the blanks from where the last label arrived, [B, K, T], until little probability is left."""
+        """Follow the blanks from where the last label arrived, [B, K, T], until little is left of them."""
         vocabulary, device = self.head.vocabulary, frames.device
         prediction, predictor = self.head.predict(token, predictor)
         real = torch.arange(frames.size(1), device=device) < lengths

@@ -47,7 +47,7 @@ class Progress:
 
     def ranking(self, select_by: str) -> list[int]:
         """Finished epochs, best first. Of equals, the later is better."""
-        ranked = sorted(reversed(self.history), key=lambda record: record.get(select_by, 0))
+        ranked = sorted(self.history, key=lambda record: (record.get(select_by, 0), -record["epoch"]))
         return [int(record["epoch"]) for record in ranked]
 
 
@@ -77,7 +77,7 @@ class Checkpoints:
             torch.save(contents, file)
 
     def save_epoch(self, model: nn.Module, optimizers: list[Optimizer], progress: Progress) -> None:
-        """Old epochs go last, so that after a crash the checkpoint still has every epoch that it counts on."""
+        """Old epochs go last, so that after a crash the checkpoint has every epoch that it counts on."""
         with atomic_file(self._epoch_path(progress.epoch - 1)) as scratch:
             save_weights(model.state_dict(), scratch)
         self.save(model, optimizers, progress)

@@ -138,7 +138,7 @@ class Trainer:
         return dict(zip(losses, torch.stack(rows).sum(0).tolist(), strict=True)) | {"tokens": tokens}
 
     def step(self, batches: Sequence[Batch], rate: float) -> dict[str, float] | None:
-        """One update. If the loss or its gradient is not finite, the model stays as it was and this is None."""
+        """One update. None, with the model as it was, if the loss or its gradient is not finite."""
         statistics = [buffer.clone() for buffer in self.buffers]
         sums = self.backward(batches)
         norm = torch.nn.utils.clip_grad_norm_(self.weights, self.settings.clip, foreach=True)

@@ -24,7 +24,7 @@ class DecayConfig(Config):
     kind: Literal["cosine", "linear", "tri_stage"] = "cosine"
     warmup: Fraction = 0.1  # a share of all steps
     hold: Fraction = 0
-    final: float = Field(0.01, gt=0, le=1)
+    final: float = Field(default=0.01, gt=0, le=1)
 
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:
