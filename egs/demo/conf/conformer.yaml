@@ -1,0 +1,17 @@
+features: {kind: fbank, bins: 40}
+tokens: {kind: word}
+augment:
+  speeds: [0.9, 1.0, 1.1]
+  specaugment: {frequency_masks: 2, frequency_width: 0.2, time_masks: 3, time_width: 0.05}
+model:
+  normalize: utterance_mean
+  subsampler: {kind: conv2d, channels: [16, 32]}
+  encoder: {kind: conformer, layers: 4, dim: 96, heads: 2, feed_forward: 192, kernel: 15, conv_norm: layer, dropout: 0.1}
+  ctc: {}
+train:
+  epochs: 10
+  batch_seconds: 40
+  optimizer: {kind: muon, lr: 5e-3, weight_decay: 0.1}
+  schedule: {kind: linear, warmup: 0.05}
+  select_by: last
+  average: 1
