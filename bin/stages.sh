@@ -59,6 +59,9 @@ stage_decode() {
   local name
   find_sets
   require "$exp/model" 3
+  if [ "$stage" -gt 3 ] && [ ${#overrides[@]} -gt ${#decode_options[@]} ]; then
+    note "The model is trained already, so only the --set keys that start with decode. have an effect."
+  fi
   for name in "${decoded_sets[@]}"; do
     require "$work/feats/$name" 2
     asrtool decode "$exp/model" "$work/feats/$name" --out "$exp/decode_$name" \
@@ -73,7 +76,6 @@ stage_score() {
   for name in "${decoded_sets[@]}"; do
     require "$exp/decode_$name/text" 4
     asrtool score "$work/data/$name" "$exp/decode_$name" --unit "$unit" --out "$exp/decode_$name/score"
-    note "Made the report $exp/decode_$name/score/report.html"
   done
   "$python" "$root/bin/results.py" "$work/data" "$exp" "$unit" "${decoded_sets[@]}"
   note "Made the table $exp/results.md"

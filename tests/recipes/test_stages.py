@@ -76,7 +76,8 @@ def test_a_run_from_the_start_forgets_a_mistaken_corpus(stubbed):
 def test_search_settings_reach_a_restart_at_decoding(stubbed):
     stubbed.run("--tag", "b", "--stop-stage", 3)
     options = ["--set", "decode.ctc_weight=0.5", "--set", "train.epochs=1", "--test-sets", "train"]
-    stubbed.run("--tag", "b", "--stage", 4, "--stop-stage", 4, "--ngpu", 0, *options)
+    done = stubbed.run("--tag", "b", "--stage", 4, "--stop-stage", 4, "--ngpu", 0, *options)
+    assert "only the --set keys that start with decode." in done.stderr
     [decode] = stubbed.commands()
     assert decode[4:] == [
         f"{stubbed.root}/work/demo/exp/b/decode_train",
