@@ -41,3 +41,24 @@ def asrtool():
         return done
 
     return run
+
+
+@pytest.fixture
+def no_grad():
+    import torch
+
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command in this process, which saves importing torch again. Gives its standard output."""
+    from asrtool.cli import app
+
+    def run(*arguments):
+        capsys.readouterr()
+        app(list(map(str, arguments)), standalone_mode=False)
+        return capsys.readouterr().out
+
+    return run

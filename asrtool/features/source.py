@@ -106,7 +106,7 @@ class FeatureSource:
     def audio_config(self) -> AudioFeaturesConfig:
         if isinstance(self.config, ExternalConfig):
             raise UserError(
-                "features.kind is external: another tool made this model's features, so it cannot take audio; "
+                "features.kind is external: another tool made this model's features, so it takes no audio; "
                 "give a data directory with a feats.scp made in the same way"
             )
         return self.config

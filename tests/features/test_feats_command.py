@@ -1,0 +1,83 @@
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+
+from asrtool.data.archives import read_matrix
+from asrtool.data.audio import ReadOptions
+from asrtool.data.datadir import read_data_dir
+from asrtool.data.tables import read_table
+from asrtool.errors import UserError
+from asrtool.features.source import FeatureSource, match_features, with_speeds
+from asrtool.features.spectral import ExternalConfig, FbankConfig, MfccConfig
+
+SOURCE = FeatureSource(FbankConfig(), ReadOptions())
+
+
+@pytest.fixture
+def data(tmp_path):
+    directory = tmp_path / "my data"
+    directory.mkdir()
+    for name, samples in {"empty": 0, "short": 800, "long": 16000}.items():
+        soundfile.write(
+            directory / f"{name}.wav", np.random.default_rng(0).uniform(-0.3, 0.3, samples), 16000
+        )
+        with (directory / "wav.scp").open("a") as table:
+            print(name, directory / f"{name}.wav", file=table)
+    return directory
+
+
+def test_stored_features_are_those_computed_from_audio(command, data, tmp_path):
+    command("feats", data, tmp_path / "out", "--perturb", "--set", "augment.speeds=[0.8, 1.25]")
+    stored = read_data_dir(tmp_path / "out")
+    frames = read_table(tmp_path / "out" / "utt2num_frames")
+    assert [frames[key] for key in ("empty", "long", "sp0.8-long", "sp1.25-long")] == ["0", "98", "123", "78"]
+    for utterance in stored:
+        computed = SOURCE.read(replace(utterance, features=None))
+        np.testing.assert_allclose(SOURCE.read(utterance), computed, atol=1e-4)
+        assert SOURCE.count_frames(utterance) == len(computed)
+    reused = {u.id: bool(u.features) for u in with_speeds(stored, [0.8, 0.9]) if u.id.endswith("long")}
+    assert reused == {"sp0.8-long": True, "sp0.9-long": False}
+
+
+@pytest.mark.parametrize(("flags", "tolerance"), [([], 1e-4), (["--compress"], 0.1)])
+def test_kaldi_reads_the_archive(flags, tolerance, command, program, data, tmp_path):
+    command("feats", data, tmp_path / "out", *flags)
+    output = f"ark,scp:{tmp_path}/copy.ark,{tmp_path}/copy.scp"
+    subprocess.run([program("copy-feats"), f"scp:{tmp_path}/out/feats.scp", output], check=True)
+    copies = read_table(tmp_path / "copy.scp")
+    for utterance in read_data_dir(data):
+        copy = read_matrix(copies[utterance.id]).flatten()
+        np.testing.assert_allclose(copy, SOURCE.read(utterance).flatten(), atol=tolerance)
+
+
+def test_a_second_run_leaves_no_trace_of_the_first(command, data, tmp_path):
+    command("feats", data, tmp_path / "out", "--perturb", "--set", "augment.speeds=[0.9]")
+    (data / "wav.scp").write_text(f"long {data}/long.wav\n")
+    command("feats", data, tmp_path / "out", "--set", "features.kind=mfcc")
+    (utterance,) = match_features(tmp_path / "out", read_data_dir(tmp_path / "out"), MfccConfig())
+    assert read_matrix(utterance.features).shape == (98, 13)
+
+
+def test_the_input_is_never_the_output(command, data):
+    with pytest.raises(UserError, match="never changed"):
+        command("feats", data, data)
+
+
+def test_other_settings_are_refused_by_name(command, data, tmp_path):
+    command("feats", data, tmp_path / "out", "--set", "features.frame_shift_ms=12")
+    with pytest.raises(UserError, match=r"features.frame_shift_ms = 12.0, but the model needs 10"):
+        match_features(tmp_path / "out", read_data_dir(tmp_path / "out"), FbankConfig())
+
+
+def test_features_of_unknown_settings_serve_only_a_model_that_asks_for_them(command, data, tmp_path):
+    out = tmp_path / "out"
+    command("feats", data, out)
+    (out / "features.yaml").unlink()
+    assert not any(u.features for u in match_features(out, read_data_dir(out), FbankConfig()))
+    assert all(u.features for u in match_features(out, read_data_dir(out), ExternalConfig(bins=80)))
+    (out / "wav.scp").unlink()
+    with pytest.raises(UserError, match="unknown settings"):
+        match_features(out, read_data_dir(out), FbankConfig())

@@ -1,0 +1,110 @@
+"""Tiny models with random weights, for the tests of laws."""
+
+from typing import get_args
+
+import torch
+
+from asrtool.attention.recurrent import AttentionConfig
+from asrtool.config import parse_config
+from asrtool.data.tokens import Vocabulary
+from asrtool.models.model import Model, ModelConfig
+from asrtool.tensors import Padded
+
+BINS = 16
+VOCABULARY = Vocabulary(size=5, blank=0, start=2, end=2)
+LABELS = (1, 3, 4)
+
+ATTENTION_CLASSES = {
+    kind: cls for cls in get_args(AttentionConfig) for kind in get_args(cls.model_fields["kind"].annotation)
+}
+
+
+def attention_settings(kind):
+    sizes = {"dim": 7, "heads": 3, "channels": 2, "half_width": 4, "window": 3, "max_shift": 2}
+    return {"kind": kind} | {k: v for k, v in sizes.items() if k in ATTENTION_CLASSES[kind].model_fields}
+
+
+_STACK = {"layers": 2, "dim": 8, "heads": 2, "feed_forward": 12, "dropout": 0}
+_RNN = {"kind": "rnn", "layers": 2, "dim": 6, "dropout": 0}
+SUBSAMPLERS = {
+    "none": {"kind": "none"},
+    "conv2d": {"kind": "conv2d", "channels": [3, 4]},
+    "depthwise4": {"kind": "depthwise", "width": 4},
+    "depthwise8": {"kind": "depthwise", "width": 4, "factor": 8},
+    "vgg": {"kind": "vgg", "channels": [3, 4]},
+    "ds2": {"kind": "ds2", "channels": [2, 3]},
+}
+ENCODERS = {
+    "transformer": {"kind": "transformer", **_STACK},
+    "transformer_post": {"kind": "transformer", "norm": "post", **_STACK},
+    "conformer": {"kind": "conformer", "kernel": 5, **_STACK},
+    "conformer_layer_norm": {"kind": "conformer", "kernel": 5, "conv_norm": "layer", **_STACK},
+    "e_branchformer": {"kind": "e_branchformer", "gated_dim": 12, "kernel": 5, "merge_kernel": 3, **_STACK},
+    "lstm": _RNN | {"projection": 5, "strides": [2, 3]},
+    "gru": _RNN | {"cell": "gru", "batch_norm": True},
+    "plain": _RNN | {"cell": "plain", "bidirectional": False},
+    "jasper": {
+        "kind": "jasper",
+        "repeats": 2,
+        "units": 2,
+        "kernels": [3, 5],
+        "channels": [6, 8],
+        "prologue_channels": 5,
+        "epilogue_channels": [6, 7],
+        "dropout": 0,
+    },
+}
+HEADS = {
+    "ctc": {"ctc": {}},
+    "transformer": {"decoder": {"kind": "transformer", **_STACK}},
+    "transformer_post": {"decoder": {"kind": "transformer", "norm": "post", **_STACK}},
+    **{
+        f"transducer_{kind}": {
+            "transducer": {"predictor": {"kind": kind, "dim": 6}, "joint_dim": 7, "dropout": 0}
+        }
+        for kind in ("lstm", "stateless")
+    },
+    **{
+        f"rnn_{kind}": {"decoder": _RNN | {"attention": attention_settings(kind)}}
+        for kind in ATTENTION_CLASSES
+    },
+}
+
+
+def tiny_model(*heads, subsampler="none", encoder="transformer", seed=0, **settings):
+    settings |= {"subsampler": SUBSAMPLERS[subsampler], "encoder": ENCODERS[encoder]}
+    for head in heads or ["ctc"]:
+        settings |= HEADS[head]
+    torch.manual_seed(seed)
+    model = Model(parse_config(ModelConfig, settings, "test"), BINS, VOCABULARY)
+    # Off their starting values, where a zero bias or an open gate would hide a term.
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += 0.2 * torch.randn_like(weight)
+    return model.eval()
+
+
+def random_frames(lengths, dim, garbage=float("nan"), seed=0):
+    values = torch.randn(len(lengths), max(lengths) + 2, dim, generator=torch.Generator().manual_seed(seed))
+    for row, length in zip(values, lengths, strict=True):
+        row[length:] = garbage
+    return Padded(values, torch.tensor(lengths))
+
+
+def alone(batch, index):
+    """One sequence of a batch, without padding."""
+    return Padded(batch.values[index : index + 1, : batch.lengths[index]], batch.lengths[index : index + 1])
+
+
+def targets_of(transcripts):
+    longest = max(map(len, transcripts)) + 1
+    rows = [[*tokens, *[LABELS[0]] * (longest - len(tokens))] for tokens in transcripts]
+    return Padded(torch.tensor(rows), torch.tensor([len(tokens) for tokens in transcripts]))
+
+
+def exact_scores(model, head, encoded, transcripts):
+    """Teacher-forced log-probabilities of several transcripts of one utterance."""
+    count = len(transcripts)
+    repeated = Padded(encoded.values.expand(count, -1, -1), encoded.lengths.expand(count))
+    options = {"smooth": False} if head == "decoder" else {}
+    return -getattr(model, head).loss(repeated, targets_of(transcripts), **options)
