@@ -4,6 +4,7 @@
 venv=$root/.venv
 # Holds "unfinished" during an install, then a checksum of what was asked for. A user's own .venv has none.
 install_record=$venv/asrtool-install
+install_log=$venv/install.log
 # Written by `asrtool init`.
 pinned_python=$root/.asrtool-python
 
@@ -52,20 +53,31 @@ make_venv() {
   fail "asrtool needs Python 3.11 or newer, and none is on PATH"
 }
 
+pip_install() {
+  if ! (cd "$root" && "$venv/bin/python" -m pip install -c constraints.txt "$@") >>"$install_log" 2>&1; then
+    tail -n 15 "$install_log" >&2
+    fail "the install failed (see $install_log); mend the cause and run this again"
+  fi
+}
+
+# pip would trust a package that it was stopped in the middle of, so write again all that it had begun.
+repair_install() {
+  local name begun=()
+  while read -r name; do
+    [ "$name" = asrtool ] || begun+=("$name")
+  done < <(sed -n 's/^Installing collected packages: //p' "$install_log" | tr -s ', ' '\n' | sort -u)
+  [ ${#begun[@]} -eq 0 ] || pip_install --ignore-installed --no-deps "${begun[@]}"
+}
+
 install_in_venv() {
-  local repair=() log=$venv/install.log
-  # pip would trust a package that it was stopped in the middle of.
-  if grep -qs unfinished "$install_record"; then
-    repair=(--ignore-installed)
-  fi
-  say "Installing asrtool and PyTorch in $venv. This takes a few minutes, once. Log: $log"
+  say "Installing asrtool and PyTorch in $venv. This may take a few minutes. Log: $install_log"
   [ -x "$venv/bin/python" ] && [ -f "$venv/pyvenv.cfg" ] || make_venv
+  # The log is kept until an install finishes: it tells what to repair.
+  grep -qs unfinished "$install_record" || : >"$install_log"
   echo unfinished >"$install_record"
-  "$venv/bin/python" -m pip --version >"$log" 2>&1 || "$venv/bin/python" -m ensurepip >"$log" 2>&1 ||
-    fail "this Python cannot install pip (see $log); on Debian and Ubuntu, install python3-venv"
-  if ! (cd "$root" && "$venv/bin/python" -m pip install "${repair[@]}" -c constraints.txt -e "$1") >"$log" 2>&1; then
-    tail -n 15 "$log" >&2
-    fail "the install failed (see $log); mend the cause and run this again"
-  fi
+  { "$venv/bin/python" -m pip --version || "$venv/bin/python" -m ensurepip; } >>"$install_log" 2>&1 ||
+    fail "this Python cannot install pip (see $install_log); on Debian and Ubuntu, install python3-venv"
+  repair_install
+  pip_install -e "$1"
   requirements_checksum >"$install_record"
 }

@@ -14,13 +14,14 @@ from asrtool.cli.init import init
 
 CHECKOUT = Path(__file__).parents[2]
 
-# Stands in for pip: "installs" an empty asrtool, and may be stopped before the dependencies.
+# Stands in for pip: "installs" an empty asrtool, and may be stopped part of the way.
 PIP = """
 import os, pathlib, sys, sysconfig
 if sys.argv[1] == "install":
     with open(os.environ["PIP_CALLS"], "a") as calls:
         print(*sys.argv[1:], sep="\\t", file=calls)
     pathlib.Path(sysconfig.get_path("purelib"), "asrtool.py").touch()
+    print("Installing collected packages: numpy, torch, asrtool")
     sys.exit(os.environ.get("PIP_FAULT"))
 """
 INSTALL = ["install", "-c", "constraints.txt", "-e", "."]
@@ -52,9 +53,8 @@ def test_a_clone_installs_once_and_again_when_the_pins_change(project, installs)
 
 
 def test_an_interrupted_install_heals(installs):
-    installs(fails=True, PIP_FAULT="connection lost")
-    [repair] = installs()
-    assert "--ignore-installed" in repair
+    installs(fails=True, PIP_FAULT="stopped")
+    assert installs() == [[*INSTALL[:3], "--ignore-installed", "--no-deps", "numpy", "torch"], INSTALL]
     assert installs() == []
 
 
