@@ -1,5 +1,6 @@
 """`asrtool score`"""
 
+import gc
 import logging
 from pathlib import Path
 from typing import Annotated, Literal
@@ -17,13 +18,13 @@ def score(
         list[Path],
         Argument(
             metavar="HYP...",
-            help="For each system a decode directory, a Kaldi text, trn or ctm file, or a quoted pattern of shards.",
+            help="Each a decode directory, a Kaldi text, trn or ctm file, or a quoted pattern of shards.",
         ),
     ],
     unit: Annotated[
         Literal["word", "char", "char-space", "mixed"],
         Option(
-            help="char leaves spaces out, char-space counts them, mixed counts CJK characters and other words."
+            help="char leaves spaces out, char-space counts them; mixed is CJK characters and other words."
         ),
     ] = "word",
     sclite: Annotated[bool, Option("--sclite", help="Use sclite's costs and markup.")] = False,
@@ -61,15 +62,17 @@ def score(
 ) -> None:
     """Count word or character errors against a reference."""
     from asrtool.scoring.inputs import read_hypothesis, read_reference, read_speakers
-    from asrtool.scoring.rules import Rules
+    from asrtool.scoring.rules import Rules, WordMap
     from asrtool.scoring.scores import score_system
     from asrtool.scoring.summary import add_statistics, format_json, format_lines, summarise
 
+    gc.freeze()  # or the collector walks every imported module again and again
     if out:
         from asrtool.scoring.details import protect_inputs
 
         protect_inputs(out, [path for path in (ref, *hyps, word_map, utt2spk) if path])
-    rules = Rules(unit, case_sensitive, normalize, word_map, sclite)
+    mapping = WordMap.read(word_map, case_sensitive) if word_map else None
+    rules = Rules(unit, case_sensitive, normalize, mapping, sclite)
     reference = read_reference(ref, ref_format)
     scores, summaries = [], []
     for hyp in hyps:

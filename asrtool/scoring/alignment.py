@@ -98,8 +98,8 @@ def _cut(reference: Tokens, hypothesis: Tokens) -> Iterator[tuple[Tokens, Tokens
     """
     blocks = Levenshtein.opcodes(*_as_strings(reference, hypothesis), score_hint=LONG_LINE)
     path = "".join(
-        _KIND_OF_TAG[tag] * max(i_end - i_start, j_end - j_start)
-        for tag, i_start, i_end, j_start, j_end in blocks
+        _KIND_OF_TAG[block.tag] * max(block.src_end - block.src_start, block.dest_end - block.dest_start)
+        for block in blocks
     )
     errors_as_spaces = str.maketrans(SUBSTITUTION + DELETION + INSERTION, "   ")
     start = i = j = 0

@@ -1,5 +1,6 @@
 """What an edit costs, and the shape of an alignment."""
 
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,11 @@ class Costs(NamedTuple):
 
 KALDI = Costs(1, 1, (INSERTION, DELETION, SUBSTITUTION))
 SCLITE = Costs(3, 4, (SUBSTITUTION, INSERTION, DELETION))
+
+
+def single_precision(number: float) -> float:
+    """sclite holds costs and times in C floats, and their rounding decides some of its ties."""
+    return array("f", [number])[0]
 
 
 def count_steps(steps: Sequence[Step]) -> Counts:

@@ -80,7 +80,7 @@ def _tell_format(path: Path) -> str:
             return part
     if path.name == "text" or not path.is_file():  # a pipe can be read only once
         return "kaldi"
-    # trn files are as often named .ref and .hyp. Their lines end in ids, which do not repeat as `(laughs)` does.
+    # trn files are often named .ref and .hyp. Their lines end in ids, which unlike `(laughs)` do not repeat.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = [line.strip() for line in islice(file, LINES_TO_TELL_FORMAT)]
     lines = [line for line in lines if line and not line.startswith(nist.COMMENT)]

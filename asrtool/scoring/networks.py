@@ -5,16 +5,20 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from asrtool.scoring.costs import CORRECT, DELETION, INSERTION, KALDI, SCLITE, SUBSTITUTION, Costs, Step
+from asrtool.scoring.costs import (
+    CORRECT,
+    DELETION,
+    INSERTION,
+    KALDI,
+    SCLITE,
+    SUBSTITUTION,
+    Costs,
+    Step,
+    single_precision,
+)
 from asrtool.scoring.markup import Choice, Item, Skippable
 
-
-def _single(cost: float) -> float:
-    """sclite adds costs in single precision, and the rounding decides some of its ties."""
-    return array("f", [cost])[0]
-
-
-NULL_COST = _single(0.001)
+NULL_COST = single_precision(0.001)
 SKIPPABLE_COST = 2
 
 
@@ -52,7 +56,7 @@ def align_networks(reference: Sequence[Item], hypothesis: Sequence[Item], costs:
         }
         for kind in costs.preference:
             cell, cost = moves[kind]
-            if cell and _single(table[cell[0]][cell[1]] + cost) == table[i][j]:
+            if cell and single_precision(table[cell[0]][cell[1]] + cost) == table[i][j]:
                 break
         said = "" if kind == INSERTION else row.token
         heard = "" if kind == DELETION else column.token

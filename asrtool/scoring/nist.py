@@ -2,15 +2,15 @@
 
 import math
 import re
-import unicodedata
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from asrtool.data.tables import read_lines
+from asrtool.data.tables import nfc, read_lines
 from asrtool.errors import UserError, raise_faults
+from asrtool.scoring.costs import single_precision
 from asrtool.scoring.transcripts import Segment, Transcripts
 
 COMMENT = ";;"
@@ -26,7 +26,7 @@ def _records(path: Path) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(read_lines(path), 1):
         line = line.strip()
         if line and not line.startswith(COMMENT):
-            yield number, unicodedata.normalize("NFC", line)
+            yield number, nfc(line)
 
 
 def split_trn_line(line: str) -> tuple[str, str] | None:
@@ -98,7 +98,7 @@ def _read_ctm_words(path: Path) -> dict[tuple[str, str], list[TimedWord]]:
                 float(rest[0])  # a second word here would be lost
         except ValueError:
             faults.append(
-                f"{path}:{number}: not `file channel start duration word [confidence]`, with numbers like 2.01"
+                f"{path}:{number}: not `file channel start duration word [confidence]`, with times like 2.01"
             )
             continue
         if group[0][2] != "{" or mark == "}":
@@ -116,7 +116,7 @@ def read_ctm(path: Path, segments: Sequence[Segment]) -> Transcripts:
     by_channel = defaultdict(list)
     for segment in sorted(segments, key=lambda segment: segment.start):
         by_channel[segment.recording, segment.channel].append(segment)
-    texts = {}
+    texts: dict[str, str] = {}
     for (recording, channel), words in _read_ctm_words(path).items():
         words.sort(key=lambda word: word[0])
         if segments:
@@ -134,7 +134,7 @@ def read_ctm(path: Path, segments: Sequence[Segment]) -> Transcripts:
 
 def _deal_words(words: Sequence[TimedWord], segments: Sequence[Segment]) -> dict[str, str]:
     """As in sclite, a word goes to the first segment that ends after its midpoint, or else to the last."""
-    ends = list(accumulate((segment.end for segment in segments[:-1]), max))
+    ends = list(accumulate((single_precision(segment.end) for segment in segments[:-1]), max))
     dealt: list[list[str]] = [[] for _ in segments]
     index = 0
     for _, midpoint, text in words:

@@ -69,7 +69,7 @@ def _short_names(names: Sequence[str]) -> list[str]:
     """Paths without the folders that all of them share."""
     paths = [Path(name).absolute() for name in names]
     shared = os.path.commonpath([path.parent for path in paths])
-    return [str(path.relative_to(shared)) for path in paths]
+    return list(names) if shared == os.sep else [str(path.relative_to(shared)) for path in paths]
 
 
 def _length_range(length: int) -> str:
@@ -113,5 +113,6 @@ def _parts(steps: Sequence[Step], joiner: str) -> list[str | Step]:
     """Each correct stretch as one string, and each other step as it is."""
     parts: list[str | Step] = []
     for correct, run in groupby(steps, key=lambda step: step[0] == CORRECT and step[1] == step[2]):
-        parts += [joiner.join(step[1] for step in run)] if correct else run
+        stretch = list(run)
+        parts += [joiner.join(step[1] for step in stretch)] if correct else stretch
     return parts

@@ -4,11 +4,10 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from asrtool.data.tables import read_table
+from asrtool.data.tables import nfc, read_table
 from asrtool.errors import UserError
 from asrtool.scoring.costs import KALDI, SCLITE, Costs
 from asrtool.scoring.markup import Item, Network, may_hold_markup, parse_markup
@@ -30,20 +29,47 @@ _CJK = (
     "\uff01-\uff0f\uff1a-\uff1f\uff61-\uffdc\U00020000-\U0003ffff"
 )
 _MIXED_TOKEN = f"[{_CJK}]|[^{_CJK}]+"
-# An apostrophe inside a word, a mark inside a number and signs that are read aloud all change what was said.
-_SIGN = r"(?P<spoken>(?<=\w)'(?=\w)|(?<=\d)[.,:](?=\d)|[%&#@])|[^\w\s]|_"
+_SINGLE_QUOTES = r"(?<!\w)['‘](\w.{0,500}?)(?<=\S)'(?!\w)"
+# A word's apostrophe, a mark inside a number and signs that are read aloud all change what was said.
+_SIGN = r"(?P<spoken>(?<=\w)'|'(?=\w)|(?<=\d)[.,:](?=\d)|[%&#@])|[^\w\s]|_"
 
 
 def fold_case(text: str) -> str:
     """Lower case. `str.casefold` would also merge words that differ, such as Maße and Masse."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.replace("İ", "i").lower())
+    return text.lower() if text.isascii() else nfc(text.replace("İ", "i").lower())
 
 
 def drop_punctuation(text: str) -> str:
     def replace(sign: re.Match[str]) -> str:
         return " " if unicodedata.category(sign[0]).startswith("P") and not sign["spoken"] else sign[0]
 
-    return re.sub(_SIGN, replace, text.replace("’", "'"))
+    return re.sub(_SIGN, replace, re.sub(_SINGLE_QUOTES, r" \1 ", text.replace("’", "'")))
+
+
+@dataclass(frozen=True)
+class WordMap:
+    name: str
+    replacements: dict[str, str]
+
+    @classmethod
+    def read(cls, path: Path, case_sensitive: bool) -> "WordMap":
+        replacements: dict[str, str] = {}
+        for entry in read_table(path).items():
+            word, replacement = entry if case_sensitive else map(fold_case, entry)
+            if replacements.setdefault(word, replacement) != replacement:
+                raise UserError(f"{path}: {entry[0]} is also mapped in another case; remove one line")
+        return cls(path.name, replacements)
+
+    def apply(self, text: str, normalize: bool) -> str:
+        words = []
+        for word in text.split():
+            if word in self.replacements or not normalize:
+                words.append(word)
+            else:
+                # `uh-huh,` is mapped whole if it can be, or else in the parts that its punctuation leaves.
+                bare = word.rstrip(".,;:?!")
+                words += [bare] if bare in self.replacements else drop_punctuation(word).split()
+        return " ".join(self.replacements.get(word, word) for word in words)
 
 
 @dataclass(frozen=True)
@@ -51,7 +77,7 @@ class Rules:
     unit: Unit = "word"
     case_sensitive: bool = False
     normalize: bool = False
-    word_map: Path | None = None
+    word_map: WordMap | None = None
     sclite: bool = False
 
     @property
@@ -62,19 +88,22 @@ class Rules:
     def label(self) -> str:
         return UNITS[self.unit][0]
 
+    @property
+    def plain_words(self) -> bool:
+        return self.unit == "word" and not self.normalize and not self.word_map
+
     def describe(self) -> list[str]:
         return [
             UNITS[self.unit][1],
             "case kept" if self.case_sensitive else "case folded",
             "punctuation dropped" if self.normalize else "punctuation kept",
-            *([f"words mapped by {self.word_map}"] if self.word_map else []),
+            *([f"words mapped by {self.word_map.name}"] if self.word_map else []),
             "sclite's costs" if self.sclite else "unit costs",
         ]
 
     def splitter(self, markup: bool) -> Callable[[str], Sequence[Item]]:
         """The function from a transcript, whose case is already dealt with, to its tokens."""
-        plain_words = self.unit == "word" and not self.normalize and not self.word_map
-        split = str.split if plain_words else self._split
+        split = str.split if self.plain_words else self._split
 
         def split_markup(text: str) -> Sequence[Item]:
             if not may_hold_markup(text):
@@ -90,29 +119,10 @@ class Rules:
 
     def _split(self, text: str) -> Sequence[str]:
         if self.word_map:
-            text = " ".join(map(self._map_word, text.split()))
+            text = self.word_map.apply(text, self.normalize)
         words = (drop_punctuation(text) if self.normalize else text).split()
         if self.unit == "mixed":
             return [token for word in words for token in re.findall(_MIXED_TOKEN, word)]
         if self.unit == "word":
             return words
         return ("" if self.unit == "char" else " ").join(words)
-
-    def _map_word(self, word: str) -> str:
-        if word in self._mapping or not self.normalize:
-            return self._mapping.get(word, word)
-        # `uh-huh,` is mapped whole if it can be, and otherwise in the parts that its punctuation leaves.
-        bare = word.rstrip(".,;:?!")
-        parts = [bare] if bare in self._mapping else drop_punctuation(word).split()
-        return " ".join(self._mapping.get(part, part) for part in parts)
-
-    @cached_property
-    def _mapping(self) -> dict[str, str]:
-        table = read_table(self.word_map) if self.word_map else {}
-        if self.case_sensitive:
-            return table
-        mapping: dict[str, str] = {}
-        for word, replacement in table.items():
-            if mapping.setdefault(fold_case(word), fold_case(replacement)) != fold_case(replacement):
-                raise UserError(f"{self.word_map}: {word} is also mapped in another case; remove one line")
-        return mapping

@@ -1,19 +1,20 @@
 """Scoring one system against the reference."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Literal, NamedTuple
-from unicodedata import normalize
+from typing import Literal, NamedTuple, TypeVar
 
+from asrtool.data.tables import nfc
 from asrtool.errors import UserError, name_some
 from asrtool.scoring.alignment import Tokens, align, count_edits
-from asrtool.scoring.costs import CORRECT, Counts, Step
+from asrtool.scoring.costs import CORRECT, Costs, Counts, Step
 from asrtool.scoring.rules import Rules, Unit, fold_case
 from asrtool.scoring.transcripts import Transcripts
 
+T = TypeVar("T")
 Mode = Literal["strict", "present", "all"]
 
 # A change of rules is suggested when it removes this share of the errors in a sample of this size.
@@ -60,12 +61,13 @@ class Score:
 
     @cached_property
     def counts(self) -> list[Counts]:
-        costs = self.rules.costs
-        return [count_edits(reference, hypothesis, costs) for reference, hypothesis in self._tokens()]
+        if self.rules.plain_words and not any(self.markup):
+            return self._compare_each(count_edits, if_equal=lambda text: (len(text.split()), 0, 0, 0))
+        return self._compare_each(count_edits)
 
     @cached_property
     def alignments(self) -> list[list[Step]]:
-        return [align(reference, hypothesis, self.rules.costs) for reference, hypothesis in self._tokens()]
+        return self._compare_each(align)
 
     @cached_property
     def totals(self) -> Totals:
@@ -87,22 +89,29 @@ class Score:
             groups.setdefault(name, []).append(counts)
         return groups
 
-    def _tokens(self) -> Iterator[tuple[Tokens, Tokens]]:
+    def _compare_each(
+        self, compare: Callable[[Tokens, Tokens, Costs], T], if_equal: Callable[[str], T] | None = None
+    ) -> list[T]:
+        """Make each pair into tokens and compare them. `if_equal` is a short cut for equal texts."""
         split_reference, split_hypothesis = map(self.rules.splitter, self.markup)
         folding, split_alike = not self.rules.case_sensitive, self.markup[0] == self.markup[1]
-        for key, reference, hypothesis in zip(self.ids, self.references, self.hypotheses, strict=True):
-            if folding:
-                if not hypothesis.isascii() and reference.isupper() and "ẞ" not in reference:
-                    hypothesis = hypothesis.upper()  # capitals spell ß as SS, and ı as I
-                reference, hypothesis = fold_case(reference), fold_case(hypothesis)
-            try:
-                tokens = split_reference(reference)
-                yield (
-                    tokens,
-                    tokens if split_alike and hypothesis == reference else split_hypothesis(hypothesis),
-                )
-            except UserError as error:
-                raise UserError(f"utterance {key} of {self.name} or its reference: {error}") from None
+        costs = self.rules.costs
+        results = []
+        try:
+            for reference, hypothesis in zip(self.references, self.hypotheses, strict=True):
+                if if_equal and reference == hypothesis:
+                    results.append(if_equal(reference))
+                    continue
+                if folding:
+                    if not hypothesis.isascii() and reference.isupper() and "ẞ" not in reference:
+                        hypothesis = hypothesis.upper()  # capitals spell ß as SS, and ı as I
+                    reference, hypothesis = fold_case(reference), fold_case(hypothesis)
+                said = split_reference(reference)
+                heard = said if split_alike and hypothesis == reference else split_hypothesis(hypothesis)
+                results.append(compare(said, heard, costs))
+        except UserError as error:
+            raise UserError(f"{self.name} or its reference, at {self.ids[len(results)]}: {error}") from None
+        return results
 
     @cached_property
     def notes(self) -> list[str]:
@@ -110,15 +119,17 @@ class Score:
         notes = []
         if self.extra:
             notes.append(f"not scored, as they have no reference: {name_some(self.extra)}")
-        sample = self._sample()
-        for option, rules, cause in (
-            ("--normalize", replace(self.rules, normalize=True), "punctuation"),
-            ("leaving out --case-sensitive", replace(self.rules, case_sensitive=False), "case"),
+        sample = lenient = self._sample()
+        # Each change is tried on top of the last, as case can hide the errors of punctuation.
+        for rules, cause in (
+            (replace(self.rules, case_sensitive=False), "case; leave out --case-sensitive"),
+            (replace(self.rules, case_sensitive=False, normalize=True), "punctuation; --normalize drops it"),
         ):
-            if sample.ids and rules != self.rules:
-                share = 1 - replace(sample, rules=rules).totals.errors / max(sample.totals.errors, 1)
-                if sample.totals.errors and share >= WORTH_SUGGESTING:
-                    notes.append(f"about {share:.0%} of the errors come from {cause}; {option} ignores it")
+            if rules != lenient.rules:
+                strict, lenient = lenient, replace(sample, rules=rules)
+                share = (strict.totals.errors - lenient.totals.errors) / max(sample.totals.errors, 1)
+                if share >= WORTH_SUGGESTING:
+                    notes.append(f"about {share:.0%} of the errors come from {cause}")
         as_mixed = replace(sample, hypotheses=sample.references, rules=replace(self.rules, unit="mixed"))
         is_ascii = all(map(str.isascii, sample.references))
         if self.rules.unit == "word" and not is_ascii and as_mixed.totals.total > 4 * sample.totals.total:
@@ -168,17 +179,17 @@ def _explain_missing(
     if extra and len(missing) == len(reference.texts):
         return (
             f"{hypothesis.name}: no id is in the reference. Read as {hypothesis.format}, it has "
-            f"{name_some(extra, 2)}; read as {reference.format}, {reference.name} has {name_some(missing, 2)}. "
-            "Check that they are the same set, or give --ref-format and --hyp-format"
+            f"{name_some(extra, 2)}; read as {reference.format}, {reference.name} has "
+            f"{name_some(missing, 2)}. Check that they are the same set, or give --ref-format and --hyp-format"
         )
     return (
         f"{hypothesis.name}: no hypothesis for {len(missing)} of {len(reference.texts)} utterances: "
-        f"{name_some(missing)}. Decode them, count them as deleted with --mode all, or leave them out with "
-        "--mode present. To join shards, give one quoted pattern such as 'text.*'"
+        f"{name_some(missing)}. Decode them, count them as deleted with --mode all, or leave them "
+        "out with --mode present. To join shards, give one quoted pattern such as 'text.*'"
     )
 
 
 def error_rate(references: Sequence[str], hypotheses: Sequence[str], unit: Unit) -> float:
     """The error rate in percent, pooled over utterances, with the defaults of `asrtool score`."""
-    said, heard = ([normalize("NFC", text) for text in texts] for texts in (references, hypotheses))
+    said, heard = ([nfc(text) for text in texts] for texts in (references, hypotheses))
     return Score("", [""] * len(said), said, heard, Rules(unit)).totals.rate
