@@ -4,13 +4,13 @@ rapidfuzz finds edit distances quickly but breaks ties its own way, so it is onl
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, product
 from typing import cast
 
-from rapidfuzz.distance import Levenshtein
+from rapidfuzz.distance import Indel, Levenshtein
 
 from asrtool.scoring.costs import CORRECT, DELETION, INSERTION, SUBSTITUTION, Costs, Counts, Step, count_steps
-from asrtool.scoring.markup import Item, Network
+from asrtool.scoring.markup import Item, Network, few_paths
 from asrtool.scoring.networks import align_networks
 
 LONG_LINE = 1000  # tokens; a longer line is aligned in pieces
@@ -21,18 +21,26 @@ Tokens = Sequence[Item]
 
 
 def count_edits(reference: Tokens, hypothesis: Tokens, costs: Costs) -> Counts:
-    """The counts of `align`, which is run only when equally cheap alignments have different counts."""
+    """The counts of `align`, which is run only when equally cheap alignments may have different counts."""
+    if len(reference) > LONG_LINE or len(hypothesis) > LONG_LINE:
+        counts = None
+    elif type(reference) is Network or type(hypothesis) is Network:
+        counts = _forced_counts_of_networks(reference, hypothesis, costs)
+    else:
+        counts = _forced_counts(reference, hypothesis, costs)
+    return counts or count_steps(align(reference, hypothesis, costs))
+
+
+def _forced_counts(reference: Tokens, hypothesis: Tokens, costs: Costs) -> Counts | None:
+    """The counts that all the cheapest alignments share, if they do."""
     length, excess = len(reference), len(reference) - len(hypothesis)
-    is_long = length > LONG_LINE or length - excess > LONG_LINE
-    if is_long or type(reference) is Network or type(hypothesis) is Network:
-        return count_steps(align(reference, hypothesis, costs))
     if reference is hypothesis:
         return length, 0, 0, 0
-
-    # The difference in length takes that many gaps. One more error can only be a substitution.
+    # The difference in length takes that many gaps. The other errors are all substitutions,
+    # unless an alignment with more gaps can match more tokens.
     gaps = abs(excess)
     substitutions = Levenshtein.distance(reference, hypothesis) - gaps
-    if substitutions > 1:
+    if substitutions > 1 and Indel.distance(reference, hypothesis) < gaps + 2 * substitutions:
         # Making substitutions a shade dearer, then cheaper, finds the fewest and the most at the least cost.
         scale = length + 1
         gap, substitution = scale * costs.gap, scale * costs.substitution
@@ -40,9 +48,20 @@ def count_edits(reference: Tokens, hypothesis: Tokens, costs: Costs) -> Counts:
         cheaper = Levenshtein.distance(reference, hypothesis, weights=(gap, gap, substitution - 1))
         cost, substitutions = divmod(dearer, scale)
         if substitutions != cost * scale - cheaper:
-            return count_steps(align(reference, hypothesis, costs))
+            return None
         gaps = (cost - substitutions * costs.substitution) // costs.gap
     return length, substitutions, (gaps + excess) // 2, (gaps - excess) // 2
+
+
+def _forced_counts_of_networks(reference: Tokens, hypothesis: Tokens, costs: Costs) -> Counts | None:
+    """The same, by trying each pair of paths when there are few."""
+    pairs = list(product(few_paths(reference), few_paths(hypothesis)))
+    prices = [Levenshtein.distance(*pair, weights=costs.weights) for pair in pairs]
+    least = min(prices, default=0)
+    counts = {
+        _forced_counts(*pair, costs) for pair, price in zip(pairs, prices, strict=True) if price == least
+    }
+    return counts.pop() if len(counts) == 1 else None
 
 
 def align(reference: Tokens, hypothesis: Tokens, costs: Costs) -> list[Step]:
@@ -63,7 +82,7 @@ def _align_plain(reference: Tokens, hypothesis: Tokens, costs: Costs) -> list[St
     """Walk back from the end, taking the first preferred edit after which the rest costs what it should."""
     said, heard = cast(Sequence[str], reference), cast(Sequence[str], hypothesis)
     left, right = _as_strings(said, heard)
-    weights = (costs.gap, costs.gap, costs.substitution)
+    weights = costs.weights
     cost = Levenshtein.distance(left, right, weights=weights)
     i, j = len(left), len(right)
     steps = []

@@ -19,6 +19,11 @@ class Costs(NamedTuple):
     # This decides how the errors divide into kinds.
     preference: tuple[str, str, str]
 
+    @property
+    def weights(self) -> tuple[int, int, int]:
+        """As rapidfuzz takes them."""
+        return self.gap, self.gap, self.substitution
+
 
 KALDI = Costs(1, 1, (INSERTION, DELETION, SUBSTITUTION))
 SCLITE = Costs(3, 4, (SUBSTITUTION, INSERTION, DELETION))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from asrtool.errors import UserError
 
 NULL_WORD = "@"
+MOST_PATHS = 32
 _WORD = re.compile(r"\s*(\{|\S+)")
 _WORD_IN_BRACES = re.compile(r"\s*([{/}]|[^\s{/}]+)")
 _TAGS = re.compile(r"(?<=[^\\]);.*")
@@ -29,6 +30,21 @@ Item = str | Skippable | Choice
 
 class Network(tuple[Item, ...]):
     """A transcript that holds markup. One without is a plain sequence of tokens."""
+
+
+def few_paths(items: Sequence[Item]) -> list[list[str]]:
+    """Every way to read the items. Empty if there are many, or if one holds an optional word."""
+    paths: list[list[str]] = [[]]
+    for item in items:
+        if isinstance(item, str):
+            for path in paths:
+                path.append(item)
+            continue
+        endings = [few_paths(choice) for choice in item.alternatives] if isinstance(item, Choice) else [[]]
+        paths = [path + ending for path in paths for choice in endings for ending in choice]
+        if not all(endings) or len(paths) > MOST_PATHS:
+            return []
+    return paths
 
 
 def may_hold_markup(text: str) -> bool:

@@ -180,7 +180,8 @@ def _explain_missing(
         return (
             f"{hypothesis.name}: no id is in the reference. Read as {hypothesis.format}, it has "
             f"{name_some(extra, 2)}; read as {reference.format}, {reference.name} has "
-            f"{name_some(missing, 2)}. Check that they are the same set, or give --ref-format and --hyp-format"
+            f"{name_some(missing, 2)}. Check that they are the same set, "
+            "or give --ref-format and --hyp-format"
         )
     return (
         f"{hypothesis.name}: no hypothesis for {len(missing)} of {len(reference.texts)} utterances: "

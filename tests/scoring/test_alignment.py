@@ -33,6 +33,8 @@ def test_networks_give_the_fewest_errors_of_any_two_paths(reference, hypothesis)
     fewest = min(Levenshtein.distance(*pair) for pair in product(paths(reference), paths(hypothesis)))
     networks = [Network(Choice(tuple(slot)) for slot in slots) for slots in (reference, hypothesis)]
     assert sum(count_edits(*networks, KALDI)[1:]) == fewest
+    for costs in (KALDI, SCLITE):
+        assert count_edits(*networks, costs) == count_steps(align(*networks, costs))
 
 
 @pytest.mark.parametrize(("vocabulary", "length"), [(3, 3000), (5000, 3000), (3, 10), (3, 0)])

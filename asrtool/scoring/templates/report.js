@@ -1,7 +1,7 @@
 // The list of alignments. Transcripts only ever become text nodes, never markup.
 "use strict";
 const PAGE = 50; // utterances added at a time
-const MOST_PARTS = 300; // of one alignment, until the reader asks for the rest
+const PARTS = 500; // of a long alignment, drawn at a time
 const byId = (id) => document.getElementById(id);
 const { joiner, utterances } = JSON.parse(byId("data").textContent);
 
@@ -85,7 +85,7 @@ function drawUtterance({ id, speaker, clip, results }) {
   const rows = results.map((result, system) => {
     const counts = element("span", "faint", result ? describe(result) : "no hypothesis");
     if (results.length > 1) counts.prepend(element("span", "tag", system + 1));
-    return element("div", "result", counts, drawParts(result?.parts ?? [], MOST_PARTS));
+    return element("div", "result", counts, drawParts(result?.parts ?? []));
   });
   return element("div", "utterance", heading, ...rows);
 }
@@ -93,16 +93,16 @@ function drawUtterance({ id, speaker, clip, results }) {
 const describe = ({ errors, total }) =>
   `${errors} / ${total}` + (total ? ` · ${Math.round((100 * errors) / total)}%` : "");
 
-function drawParts(parts, most) {
+function drawParts(parts) {
   const text = Object.assign(element("div", "text"), { dir: "auto" });
-  for (const part of parts.slice(0, most)) text.append(typeof part === "string" ? part : drawStep(part), joiner);
-  if (parts.length > most) {
-    const rest = element("button", "link", "… show the rest");
-    rest.onclick = () => {
-      text.replaceWith(drawParts(parts, Infinity));
+  for (const part of parts.slice(0, PARTS)) text.append(typeof part === "string" ? part : drawStep(part), joiner);
+  if (parts.length > PARTS) {
+    const more = element("button", "link", "… continue");
+    more.onclick = () => {
+      more.replaceWith(drawParts(parts.slice(PARTS)));
       highlight(byId("list"), query());
     };
-    text.append(rest);
+    text.append(more);
   }
   return text;
 }
