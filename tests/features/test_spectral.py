@@ -21,7 +21,8 @@ KALDI_JOBS = [
     (FbankConfig(), "compute-fbank-feats --num-mel-bins=80"),
     (
         FbankConfig(bins=40, low_hz=60, high_hz=7600, frame_length_ms=20, frame_shift_ms=8),
-        "compute-fbank-feats --num-mel-bins=40 --low-freq=60 --high-freq=7600 --frame-length=20 --frame-shift=8",
+        "compute-fbank-feats --num-mel-bins=40 --low-freq=60 --high-freq=7600"
+        " --frame-length=20 --frame-shift=8",
     ),
     (MfccConfig(), "compute-mfcc-feats"),
     (

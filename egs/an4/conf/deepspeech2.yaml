@@ -1,0 +1,17 @@
+features: {kind: fbank, bins: 40}
+tokens: {kind: word}
+augment:
+  speeds: [0.85, 0.92, 1.0, 1.08, 1.15]
+  specaugment: {frequency_masks: 2, frequency_width: 0.2, time_masks: 3, time_width: 0.05}
+model:
+  normalize: utterance_mean
+  subsampler: {kind: ds2, channels: [8, 8]}
+  encoder: {kind: rnn, cell: lstm, layers: 2, dim: 96, strides: [2], batch_norm: true, dropout: 0.2}
+  ctc: {}
+train:
+  epochs: 10
+  batch_seconds: 40
+  optimizer: {kind: muon, lr: 5e-3, weight_decay: 0.1}
+  schedule: {kind: linear, warmup: 0.05}
+  select_by: last
+  average: 1
