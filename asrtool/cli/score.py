@@ -13,11 +13,11 @@ logger = logging.getLogger(__name__)
 
 
 def score(
-    ref: Annotated[Path, Argument(help="A data directory, or a Kaldi text, trn or stm file.")],
+    ref: Annotated[Path, Argument(metavar="REF", help="A data directory, or a Kaldi text, trn or stm file.")],
     hyps: Annotated[
         list[Path],
         Argument(
-            metavar="HYP...",
+            metavar="HYP",
             help="Each a decode directory, a Kaldi text, trn or ctm file, or a quoted pattern of shards.",
         ),
     ],
