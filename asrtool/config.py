@@ -5,6 +5,7 @@ A field typed `A | B` is chosen by its `kind` key; the first member is the defau
 
 import difflib
 import re
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -53,7 +54,8 @@ def _parse_yaml(source: str | bytes, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{origin}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    # PyYAML lets the built-in errors through, for a value that does not fit its tag.
+    except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise UserError(f"{origin}: not valid YAML in UTF-8: {error}") from None
 
 
@@ -86,17 +88,24 @@ def check_version(path: Path, found: object, supported: int) -> None:
         )
 
 
-def load_config(cls: type[C], path: Path | None, overrides: Sequence[str] = ()) -> C:
-    """Read a YAML file, or start from the defaults, and apply `KEY=VALUE` overrides in order."""
-    settings = read_yaml(path) if path else {}
+def load_settings(
+    cls: type[Config], path: Path | None, overrides: Sequence[str], base: Settings | None = None
+) -> Settings:
+    """A YAML file laid over `base`, and then the `KEY=VALUE` overrides in order."""
+    settings = _merge(base or {}, read_yaml(path) if path else {})
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"--set {override}: expected KEY=VALUE, such as train.epochs=10")
         settings = _override(cls, settings, key.strip().split("."), _parse_yaml(value, f"--set {key}"))
-    return parse_config(
-        cls, settings, " with ".join(filter(None, [str(path or ""), "--set" if overrides else ""]))
-    )
+    return settings
+
+
+def load_config(
+    cls: type[C], path: Path | None, overrides: Sequence[str] = (), base: Settings | None = None
+) -> C:
+    origin = " with ".join(filter(None, [str(path or ""), "--set" if overrides else ""]))
+    return parse_config(cls, load_settings(cls, path, overrides, base), origin)
 
 
 def parse_config(cls: type[C], settings: Mapping[str, Any], origin: str, prefix: str = "") -> C:
@@ -116,13 +125,15 @@ def parse_config(cls: type[C], settings: Mapping[str, Any], origin: str, prefix:
             values[key] = parse_config(section, value, origin, f"{prefix}{key}.")
         elif sections and value is not None:
             raise UserError(
-                f"{origin}: {prefix}{key} is a section of keys, such as {{kind: ...}}; got {value!r}"
+                f"{origin}: {prefix}{key} is a section of keys, such as {{kind: ...}}; got {_brief(value)}"
             )
     try:
         return cls(**values)
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
-        where = f"{prefix}{fault['loc'][0]} = {fault['input']!r}" if fault["loc"] else prefix.rstrip(".")
+        where = (
+            f"{prefix}{fault['loc'][0]} = {_brief(fault['input'])}" if fault["loc"] else prefix.rstrip(".")
+        )
         cause = fault["msg"].removeprefix("Value error, ")
         raise UserError(": ".join(filter(None, [origin, where, cause]))) from None
 
@@ -136,6 +147,21 @@ def differences(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any, Any]
     for key in keys:
         found |= differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
     return found
+
+
+def _brief(value: object) -> str:
+    # YAML's aliases can make a small file's value huge.
+    short = reprlib.Repr()
+    short.maxlevel, short.maxstring = 2, 80
+    return short.repr(value)
+
+
+def _merge(base: Any, changes: Any) -> Any:
+    """Key by key, except that a section of another kind takes nothing from the old one."""
+    both_sections = isinstance(base, dict) and isinstance(changes, dict)
+    if not both_sections or changes.get("kind", base.get("kind")) != base.get("kind"):
+        return changes
+    return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
 
 
 def _suggest(name: object, valid: Iterable[str]) -> str:

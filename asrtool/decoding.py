@@ -10,7 +10,8 @@ from torch import Tensor
 from asrtool.config import Config, Fraction
 from asrtool.errors import UserError
 from asrtool.models.model import Model
-from asrtool.search.beam import Hypothesis, Weighted, beam_search
+from asrtool.models.prompt import PromptedDecoder
+from asrtool.search.beam import Hypothesis, Scorer, Weighted, beam_search
 from asrtool.search.ctc import CtcPrefixScorer, greedy_ctc
 from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
 from asrtool.tensors import Padded, pad
@@ -27,6 +28,7 @@ class DecodeConfig(Config):
     min_length_ratio: Fraction = 0  # tokens to an encoder frame
     max_length_ratio: PositiveFloat = 1
     batch_seconds: PositiveFloat = 120
+    language: str | None = None  # for a model that is told it, as Whisper is; by default it is detected
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -49,6 +51,14 @@ def search_weights(model: Model, config: DecodeConfig) -> dict[str, float]:
         raise UserError(
             "search rescore needs a model with a CTC head and an attention decoder; use search beam"
         )
+    if model.transducer and model.transducer.durations and config.search != "greedy":
+        raise UserError("this transducer predicts durations, and only greedy search follows them; use that")
+    languages = model.decoder.prompt.languages if model.decoder and model.decoder.prompt else {}
+    if config.language and config.language not in languages:
+        remedy = (
+            f"use one of {' '.join(sorted(languages))}" if languages else "it takes none, so leave it out"
+        )
+        raise UserError(f"this model has no language '{config.language}'; {remedy}")
     return weights
 
 
@@ -78,7 +88,9 @@ def _beam(
 ) -> list[list[Hypothesis]]:
     max_tokens, scorers = _max_tokens(encoded, config), []
     if model.decoder and "decoder" in weights:
-        scorers.append(Weighted(model.decoder, weights["decoder"]))
+        prompt = model.decoder.prompt
+        scorer: Scorer = PromptedDecoder(model.decoder, prompt, config.language) if prompt else model.decoder
+        scorers.append(Weighted(scorer, weights["decoder"]))
         if model.decoder.max_tokens:
             max_tokens = max_tokens.clamp(max=model.decoder.max_tokens)
     if model.transducer and "transducer" in weights:

@@ -38,6 +38,11 @@ class System:
     tokenizer: Tokenizer
     model: Model
 
+    def targets(self, text: str) -> list[int]:
+        """The tokens that the model learns to write for a transcript."""
+        prompt = self.config.model.decoder and self.config.model.decoder.prompt
+        return [*(prompt.tokens(self.config.decode.language) if prompt else ()), *self.tokenizer.encode(text)]
+
 
 def save_weights(weights: dict[str, Tensor], path: Path) -> None:
     # Copies, because cuDNN keeps an RNN's weights in one shared buffer.
@@ -78,16 +83,29 @@ def load_system(directory: Path) -> System:
     config = parse_config(
         SystemConfig, read_versioned(directory / CONFIG, FORMAT_VERSION), str(directory / CONFIG)
     )
-    tokenizer = load_tokenizer(config.tokens, directory)
+    return assemble(
+        config, load_tokenizer(config.tokens, directory), load_weights(directory / WEIGHTS), directory
+    )
+
+
+def assemble(config: SystemConfig, tokenizer: Tokenizer, weights: dict[str, Tensor], origin: Path) -> System:
+    """A model that takes over these very tensors. Each must have its place, and each place its tensor.
+
+    Only buffers that follow from the config, or that nothing reads, may be left out.
+    """
     with _SkipInitialisation():
         model = Model(config.model, config.features.dim, tokenizer.vocabulary)
+    optional = {
+        name: buffer
+        for name, buffer in model.named_buffers()
+        if name.endswith(("num_batches_tracked", "reach"))
+        or (name.startswith("normalizer.") and config.model.normalize in ("none", "utterance"))
+    }
     try:
-        model.load_state_dict(load_weights(directory / WEIGHTS), assign=True)
+        model.load_state_dict(optional | weights, assign=True)
     except RuntimeError as error:
         cause = str(error).splitlines()[-1].strip()[:300]
-        raise UserError(
-            f"{directory}: the weights do not fit {CONFIG} and the tokens; restore them ({cause})"
-        ) from None
+        raise UserError(f"{origin}: the weights do not fit the config and the tokens ({cause})") from None
     return System(config, tokenizer, model.eval().requires_grad_(False))
 
 

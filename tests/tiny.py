@@ -1,10 +1,8 @@
 """Tiny models with random weights, for the tests of laws."""
 
-from typing import get_args
-
 import torch
 
-from asrtool.attention.recurrent import AttentionConfig
+from asrtool.attention.recurrent import ATTENTION_KINDS
 from asrtool.config import parse_config
 from asrtool.data.tokens import Vocabulary
 from asrtool.models.model import Model, ModelConfig
@@ -14,14 +12,10 @@ BINS = 16
 VOCABULARY = Vocabulary(size=5, blank=0, start=2, end=2)
 LABELS = (1, 3, 4)
 
-ATTENTION_CLASSES = {
-    kind: cls for cls in get_args(AttentionConfig) for kind in get_args(cls.model_fields["kind"].annotation)
-}
-
 
 def attention_settings(kind):
     sizes = {"dim": 7, "heads": 3, "channels": 2, "half_width": 4, "window": 3, "max_shift": 2}
-    return {"kind": kind} | {k: v for k, v in sizes.items() if k in ATTENTION_CLASSES[kind].model_fields}
+    return {"kind": kind} | {k: v for k, v in sizes.items() if k in ATTENTION_KINDS[kind].model_fields}
 
 
 _STACK = {"layers": 2, "dim": 8, "heads": 2, "feed_forward": 12, "dropout": 0}
@@ -32,6 +26,9 @@ SUBSAMPLERS = {
     "depthwise4": {"kind": "depthwise", "width": 4},
     "depthwise8": {"kind": "depthwise", "width": 4, "factor": 8},
     "vgg": {"kind": "vgg", "channels": [3, 4]},
+    "vgg_plain": {"kind": "vgg", "channels": [3, 4], "batch_norm": False},
+    "whisper": {"kind": "whisper", "dim": 6, "window": None},
+    "whisper_window": {"kind": "whisper", "dim": 6, "window": 60},
     "ds2": {"kind": "ds2", "channels": [2, 3]},
 }
 ENCODERS = {
@@ -39,6 +36,7 @@ ENCODERS = {
     "transformer_post": {"kind": "transformer", "norm": "post", **_STACK},
     "conformer": {"kind": "conformer", "kernel": 5, **_STACK},
     "conformer_layer_norm": {"kind": "conformer", "kernel": 5, "conv_norm": "layer", **_STACK},
+    "conformer_legacy": {"kind": "conformer", "kernel": 5, "positions": "legacy", **_STACK},
     "e_branchformer": {"kind": "e_branchformer", "gated_dim": 12, "kernel": 5, "merge_kernel": 3, **_STACK},
     "lstm": _RNN | {"projection": 5, "strides": [2, 3]},
     "gru": _RNN | {"cell": "gru", "batch_norm": True},
@@ -65,8 +63,7 @@ HEADS = {
         for kind in ("lstm", "stateless")
     },
     **{
-        f"rnn_{kind}": {"decoder": _RNN | {"attention": attention_settings(kind)}}
-        for kind in ATTENTION_CLASSES
+        f"rnn_{kind}": {"decoder": _RNN | {"attention": attention_settings(kind)}} for kind in ATTENTION_KINDS
     },
 }
 

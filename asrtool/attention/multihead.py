@@ -97,18 +97,42 @@ class RelativeSelfAttention(MultiHeadAttention):
         frames = x.size(1)
         return sinusoids(torch.arange(frames - 1, -frames - 1, -1, device=x.device), x.size(2)).to(x.dtype)
 
+    def _by_key(self, by_distance: Tensor, bias: Tensor) -> Tensor:
+        """[H, B, T, 2T] -> [B, H, T, T]"""
+        frames = by_distance.size(2)
+        # Reading rows one place short shifts row i left by i, which turns distances into key positions.
+        flat = by_distance.flatten(2)[..., frames - 1 : -1]
+        return flat.unflatten(2, (frames, -1))[..., :frames].transpose(0, 1)
+
     def forward(self, x: Tensor, bias: Tensor, distances: Tensor) -> Tensor:  # type: ignore[override]
-        batch, frames, _ = x.shape
         queries = self.query(x)
         scale = (x.size(2) // self.heads) ** -0.5
         # The table is the same for every utterance, so each head takes one product: [H, B * T, 2T].
         asking = (queries + self.distance_bias.to(queries.dtype)).flatten(0, 1)
         table = self._split(self.distance(distances)[None])[0]
         by_distance = self._split(asking[None])[0] @ table.transpose(1, 2)
-        # Reading rows one place short shifts row i left by i, which turns distances into key positions.
-        flat = by_distance.view(self.heads, batch, -1)[..., frames - 1 : -1]
-        by_key = flat.unflatten(2, (frames, -1))[..., :frames].transpose(0, 1)
+        by_key = self._by_key(by_distance.unflatten(1, x.shape[:2]), bias)
         bias = torch.add(bias.to(by_key.dtype), by_key, alpha=scale)
         return self._attend(
             self._split(queries + self.content_bias.to(queries.dtype)), self.remember(x), bias
         )
+
+
+class LegacyRelativeSelfAttention(RelativeSelfAttention):
+    """ESPnet's "legacy" positions, as an utterance has them when it is alone in its batch.
+
+    Its table counts down from 4999, and its shift wraps each row round into the next.
+    """
+
+    @staticmethod
+    def distances(x: Tensor) -> Tensor:
+        return sinusoids(4999 - torch.arange(x.size(1), device=x.device), x.size(2)).to(x.dtype)
+
+    def _by_key(self, by_distance: Tensor, bias: Tensor) -> Tensor:
+        frames = by_distance.size(2)
+        key = torch.arange(frames, device=bias.device)
+        query, length = key[:, None], (bias == 0).sum(3, keepdim=True)  # [T, 1] and [B, 1, 1, 1]
+        place = query * frames + key - query + torch.where(key <= query, length - 1, frames - 2)
+        place = place.clamp(0, frames**2 - 1).flatten(2).expand(-1, self.heads, -1)
+        by_key = by_distance.transpose(0, 1).flatten(2).gather(2, place).unflatten(2, (frames, frames))
+        return by_key.masked_fill(key == query + 1, 0)

@@ -4,7 +4,7 @@ A is the attention's width. The K hypotheses of an utterance share its keys; in 
 """
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import torch
 import torch.nn.functional as F
@@ -69,6 +69,9 @@ AttentionConfig = (
     | MultiHeadConfig
     | MultiHeadLocationConfig
 )
+ATTENTION_KINDS: dict[str, type[Config]] = {
+    kind: cls for cls in get_args(AttentionConfig) for kind in get_args(cls.model_fields["kind"].annotation)
+}
 
 
 class Keys(NamedTuple):

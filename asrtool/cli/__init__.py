@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from asrtool.cli import data, decode, feats, init, plot, prep, score, train
+from asrtool.cli import data, decode, feats, import_model, init, plot, prep, score, train
 from asrtool.errors import UserError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(train.train)
 app.command()(decode.decode)
 app.command()(score.score)
 app.command()(plot.plot)
+app.command("import")(import_model.import_model)
 
 
 @app.callback()

@@ -1,14 +1,12 @@
-import logging
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from asrtool.cli.model_options import Overrides
+from asrtool.cli.model_options import Cmd, Init, Merge, Nj, Overrides, Shard
 from asrtool.cli.options import AllowCommands, Channel, SkipBad
 from asrtool.errors import UserError
-
-log = logging.getLogger(__name__)
 
 
 def feats(
@@ -18,12 +16,17 @@ def feats(
         Path | None, typer.Option(metavar="YAML", help="An experiment's config. [default: 80 filterbanks]")
     ] = None,
     overrides: Overrides = None,
+    init: Init = None,
     perturb: Annotated[
         bool, typer.Option("--perturb", help="For training data: store each of the config's augment.speeds.")
     ] = False,
     compress: Annotated[
         bool, typer.Option("--compress", help="Kaldi's lossy format: a quarter of the size.")
     ] = False,
+    nj: Nj = 1,
+    cmd: Cmd = "local",
+    shard: Shard = None,
+    merge: Merge = False,
     channel: Channel = None,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
@@ -31,14 +34,15 @@ def feats(
     """Compute features and store them in a Kaldi archive."""
     import torch
 
-    from asrtool.config import load_config
     from asrtool.data.audio import ReadOptions
     from asrtool.data.datadir import read_data_dir
-    from asrtool.features.extract import extract_features
+    from asrtool.features.extract import FeatsJob
     from asrtool.features.source import FeatureSource, with_speeds
+    from asrtool.jobs.run import Sharding, run_job
     from asrtool.training.config import FeatsConfig
+    from asrtool.training.finetune import load_experiment
 
-    settings = load_config(FeatsConfig, config, overrides or ())
+    settings, _ = load_experiment(FeatsConfig, config, overrides or (), init)
     utterances = read_data_dir(data_dir)
     if out_dir.resolve() == data_dir.resolve():
         raise UserError(f"{out_dir}: this is the input, which is never changed; name another OUT_DIR")
@@ -49,8 +53,5 @@ def feats(
     source = FeatureSource(settings.features, ReadOptions(channel, allow_commands, skip_bad))
     source.audio_config()
     torch.set_num_threads(1)  # the cores go to utterances instead
-    frames = extract_features(utterances, source, out_dir, compress)
-    hours = sum(frames.values()) * source.frame_seconds / 3600
-    log.info(
-        f"{out_dir}: {len(frames)} utterances, {hours:.2f} h, {source.config.dim} {source.config.kind} bins"
-    )
+    job = FeatsJob(utterances, source, out_dir, compress)
+    run_job(job, out_dir, Sharding(nj, cmd, shard, merge, sys.argv[1:]))

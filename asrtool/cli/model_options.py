@@ -11,9 +11,28 @@ Overrides = Annotated[
         "--set", metavar="KEY=VALUE", help="Change a config key, such as train.epochs=10. Repeatable."
     ),
 ]
+Init = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODEL", help="Fine-tune this model, with its features and tokens: --set init=MODEL."
+    ),
+]
 Device = Annotated[str, typer.Option(help="auto (the GPU when there is one), cpu, cuda or cuda:N.")]
-ModelDir = Annotated[Path, typer.Argument(help="A model directory, such as EXP_DIR/model.")]
+ModelDir = Annotated[
+    Path, typer.Argument(help="A model directory, an ESPnet2 experiment directory or a Hugging Face name.")
+]
 Inputs = Annotated[
     list[Path],
     typer.Argument(metavar="INPUT...", help="Data directories, or audio files (the id is the stem)."),
 ]
+Nj = Annotated[int, typer.Option(min=1, max=100_000, help="Split the work into this many shards.")]
+Cmd = Annotated[
+    str,
+    typer.Option(
+        help="What runs the shards: local; 'slurm SBATCH_OPTIONS'; or a Kaldi launcher, such as queue.pl."
+    ),
+]
+Shard = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Do only shard I of N, for a scheduler of your own.")
+]
+Merge = Annotated[bool, typer.Option("--merge", help="Only check and join the shards that --shard made.")]

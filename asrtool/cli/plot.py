@@ -44,4 +44,4 @@ def plot(
         text = utterance.text if reference else recognizer.transcribe_features([features], config)[0].text
         if text is None:
             raise UserError(f"{utterance.id}: --reference needs a data directory with a text file")
-        print(save_attention(system, utterance.id, features, system.tokenizer.encode(text), out))
+        print(save_attention(system, utterance.id, features, system.targets(text), out))

@@ -1,4 +1,4 @@
-"""Text to token ids and back. Every vocabulary starts with <blank>, <unk> and <sos/eos>."""
+"""Text to token ids and back. A learnt vocabulary starts with <blank>, <unk> and <sos/eos>."""
 
 import io
 import logging
@@ -23,6 +23,8 @@ RESERVED = ("<blank>", "<unk>", "<sos/eos>")
 BLANK, UNKNOWN, BOUNDARY = range(3)
 SPACE = "<space>"
 WORD_START = "▁"
+# sentencepiece never learns this character, and skips a training line that has it.
+NEVER_LEARNT = "▅"
 PIECES_FILE, SUBWORD_FILE = "tokens.txt", "tokens.model"
 _HANGUL = re.compile("[가-힣]+")
 
@@ -47,7 +49,17 @@ class SubwordConfig(Config):
     size: Annotated[int, pydantic.Field(gt=0, le=1_000_000)] = 500
 
 
-TokensConfig = UnitConfig | SubwordConfig
+class ImportedConfig(Config):
+    """An imported model's own tokens, with the ids that it gives their special parts."""
+
+    kind: Literal["imported"] = "imported"
+    blank: pydantic.NonNegativeInt
+    start: pydantic.NonNegativeInt
+    end: pydantic.NonNegativeInt
+    leading_space: bool = False  # the first word is spelt with a space before it
+
+
+TokensConfig = UnitConfig | SubwordConfig | ImportedConfig
 
 
 @dataclass(frozen=True)
@@ -115,7 +127,7 @@ class SubwordTokenizer(Tokenizer):
         super().__init__([self._processor.id_to_piece(index) for index in range(len(self._processor))])
 
     def encode(self, text: str) -> list[int]:
-        return self._processor.encode(_clean(text))
+        return self._processor.encode(_clean(text).replace(RESERVED[UNKNOWN], NEVER_LEARNT))
 
     def _join(self, pieces: Iterable[str]) -> str:
         return "".join(pieces).replace(WORD_START, " ")
@@ -131,10 +143,13 @@ def _clean(text: str) -> str:
 
 def build_tokenizer(config: TokensConfig, texts: Sequence[str]) -> Tokenizer:
     """The same texts, in any order, give the same tokens."""
+    if isinstance(config, ImportedConfig):
+        raise UserError("tokens.kind imported comes with a pretrained model; name that with --init")
     if not any(text.strip() for text in texts):
         raise UserError("every training transcript is empty, so there are no tokens to learn; check `text`")
     if isinstance(config, SubwordConfig):
-        return _train_subwords(config, sorted(map(_clean, texts)))
+        known = (text.replace(RESERVED[UNKNOWN], " ").replace(NEVER_LEARNT, " ") for text in texts)
+        return _train_subwords(config, sorted(map(_clean, known)))
     split = UnitTokenizer(config, []).units
     units = {unit for text in (*texts, *config.symbols) for unit in split(text)}
     return UnitTokenizer(config, [*RESERVED, *sorted(units - {RESERVED[UNKNOWN]})])
@@ -150,7 +165,7 @@ def _train_subwords(config: SubwordConfig, texts: list[str]) -> Tokenizer:
             sentence_iterator=iter(texts),
             model_writer=model,
             model_type=config.kind,
-            vocab_size=config.size,
+            vocab_size=max(config.size, len(RESERVED) + len(symbols)),  # or it names no minimum
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",
@@ -176,6 +191,10 @@ def _train_subwords(config: SubwordConfig, texts: list[str]) -> Tokenizer:
 
 
 def load_tokenizer(config: TokensConfig, directory: Path) -> Tokenizer:
+    if isinstance(config, ImportedConfig):
+        from asrtool.data.imported_tokens import ImportedTokenizer
+
+        return ImportedTokenizer.load(config, directory)
     path = directory / (SUBWORD_FILE if isinstance(config, SubwordConfig) else PIECES_FILE)
     try:
         if isinstance(config, SubwordConfig):

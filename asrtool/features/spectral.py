@@ -15,6 +15,7 @@ INT16_RANGE = 32768
 PREEMPHASIS = 0.97
 LIFTER = 22
 KALDI_FLOOR = torch.finfo(torch.float32).eps
+ROUNDING = 1e-6  # so that milliseconds worked out from samples give those samples back
 FRAMES_AT_ONCE = 1024  # stays in the processor's cache, and bounds memory on long recordings
 
 
@@ -27,11 +28,11 @@ class Framing(Config):
 
     @property
     def window(self) -> int:
-        return int(self.sample_rate * self.frame_length_ms / 1000)
+        return int(self.sample_rate * self.frame_length_ms / 1000 + ROUNDING)
 
     @property
     def hop(self) -> int:
-        return int(self.sample_rate * self.frame_shift_ms / 1000)
+        return int(self.sample_rate * self.frame_shift_ms / 1000 + ROUNDING)
 
     @property
     def fft_size(self) -> int:
@@ -99,8 +100,18 @@ class LogMelConfig(MelBands):
 
     kind: Literal["logmel"] = "logmel"
     low_hz: float = Field(default=0, ge=0)
+    fft: PositiveInt | None = None  # by default the window's length, rounded up to a power of two
+    style: Literal["librosa", "nemo", "whisper"] = "librosa"  # the others are for imported models
+
+    @property
+    def fft_size(self) -> int:
+        return max(self.fft or super().fft_size, self.window)
 
     def count_frames(self, samples: int) -> int:
+        if self.style == "nemo":  # its deviation needs two frames
+            return samples // self.hop if samples >= 2 * self.hop else 0
+        if self.style == "whisper":  # every frame that touches the audio
+            return -(-(samples + self.window // 2) // self.hop) if samples else 0
         # Mirroring the ends needs more than half a transform of audio.
         return 1 + samples // self.hop if samples > self.fft_size // 2 else 0
 
@@ -157,9 +168,22 @@ def _kaldi_features(samples: Tensor, config: FbankConfig | MfccConfig | Spectrog
 
 
 def _log_mel(samples: Tensor, config: LogMelConfig) -> Tensor:
-    window = torch.hann_window(config.window)
-    spectrum = torch.stft(samples, config.fft_size, config.hop, config.window, window, return_complex=True)
-    return (_power(spectrum.T) @ _mel_filters(config)).clamp_(min=1e-10).log_()
+    count, nemo = config.count_frames(len(samples)), config.style == "nemo"
+    if nemo:
+        samples = samples - PREEMPHASIS * F.pad(samples, (1, -1))
+    if config.style == "whisper":
+        samples = F.pad(samples, (0, config.window))
+    window, ends = torch.hann_window(config.window, periodic=not nemo), "constant" if nemo else "reflect"
+    sizes = config.fft_size, config.hop, config.window
+    spectrum = torch.stft(samples, *sizes, window, pad_mode=ends, return_complex=True)
+    power = _power(spectrum.T[:count]) @ _mel_filters(config)
+    if nemo:
+        features = (power + 2**-24).log_().double()
+        return ((features - features.mean(0)) / (features.std(0) + 1e-5)).float()
+    if config.style == "whisper":
+        features = power.clamp_(min=1e-10).log10_()
+        return (features.clamp_(min=features.max() - 8) + 4) / 4
+    return power.clamp_(min=1e-10).log_()
 
 
 def _power(spectrum: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from asrtool.attention.multihead import RelativeSelfAttention, mask_bias
+from asrtool.attention.multihead import LegacyRelativeSelfAttention, RelativeSelfAttention, mask_bias
 from asrtool.models.encoder import Encoder
 from asrtool.models.layers import (
     AttentionStackConfig,
@@ -23,7 +23,17 @@ from asrtool.models.layers import (
 from asrtool.tensors import Padded
 
 
-class ConformerConfig(AttentionStackConfig):
+class MacaronConfig(AttentionStackConfig):
+    # Both are for models imported from ESPnet.
+    positions: Literal["relative", "legacy"] = "relative"
+    final_norm: bool = False
+
+    @property
+    def attention(self) -> type[RelativeSelfAttention]:
+        return RelativeSelfAttention if self.positions == "relative" else LegacyRelativeSelfAttention
+
+
+class ConformerConfig(MacaronConfig):
     kind: Literal["conformer"] = "conformer"
     kernel: Kernel = 31
     conv_norm: Literal["batch", "layer"] = "batch"
@@ -32,7 +42,7 @@ class ConformerConfig(AttentionStackConfig):
         return MacaronEncoder(self, input_dim, lambda: ConformerMixer(self))
 
 
-class EBranchformerConfig(AttentionStackConfig):
+class EBranchformerConfig(MacaronConfig):
     kind: Literal["e_branchformer"] = "e_branchformer"
     gated_dim: int = Field(default=1024, gt=0, multiple_of=2)  # half of it gates the other half
     kernel: Kernel = 31
@@ -74,7 +84,7 @@ class ConformerMixer(nn.Module):
 
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
-        self.attention = Residual(RelativeSelfAttention(config.dim, config.heads), config.dim, config.dropout)
+        self.attention = Residual(config.attention(config.dim, config.heads), config.dim, config.dropout)
         self.convolution = Residual(ConvolutionModule(config), config.dim, config.dropout)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
@@ -104,7 +114,7 @@ class BranchMixer(nn.Module):
     def __init__(self, config: EBranchformerConfig) -> None:
         super().__init__()
         self.attention_norm, self.mlp_norm = nn.LayerNorm(config.dim), nn.LayerNorm(config.dim)
-        self.attention = RelativeSelfAttention(config.dim, config.heads)
+        self.attention = config.attention(config.dim, config.heads)
         self.mlp = GatedMlp(config)
         self.depthwise = _depthwise(2 * config.dim, config.merge_kernel)
         self.merge = nn.Linear(2 * config.dim, config.dim)
@@ -118,7 +128,7 @@ class BranchMixer(nn.Module):
 
 
 class MacaronBlock(nn.Module):
-    def __init__(self, config: AttentionStackConfig, mixer: nn.Module) -> None:
+    def __init__(self, config: MacaronConfig, mixer: nn.Module) -> None:
         super().__init__()
 
         def half_step() -> Residual:
@@ -133,13 +143,15 @@ class MacaronBlock(nn.Module):
 
 
 class MacaronEncoder(Encoder):
-    def __init__(self, config: AttentionStackConfig, input_dim: int, mixer: Callable[[], nn.Module]) -> None:
+    def __init__(self, config: MacaronConfig, input_dim: int, mixer: Callable[[], nn.Module]) -> None:
         super().__init__(config.dim)
         self.input = nn.Linear(input_dim, config.dim)
         self.dropout = Dropout(config.dropout)
         self.blocks = Blocks(MacaronBlock(config, mixer()) for _ in range(config.layers))
+        self.norm = nn.LayerNorm(config.dim) if config.final_norm else nn.Identity()
+        self.distances = config.attention.distances
 
     def forward(self, frames: Padded) -> Padded:
         x, mask = self.dropout(self.input(frames.zero_padding()) * self.dim**0.5), frames.mask()
-        layout = Layout(frames.lengths, mask, mask_bias(mask[:, None]), RelativeSelfAttention.distances(x))
-        return Padded(self.blocks(x, layout), frames.lengths)
+        layout = Layout(frames.lengths, mask, mask_bias(mask[:, None]), self.distances(x))
+        return Padded(self.norm(self.blocks(x, layout)), frames.lengths)

@@ -15,9 +15,22 @@ from asrtool.tensors import Padded
 IGNORED = -100
 
 
+class PromptConfig(Config):
+    """Token ids that an imported decoder reads before the text, or must not write."""
+
+    languages: dict[str, int] = {}  # noqa: RUF012
+    task: tuple[int, ...] = ()  # they follow the language
+    never: tuple[int, ...] = ()
+    never_first: tuple[int, ...] = ()
+
+    def tokens(self, language: str | None) -> list[int]:
+        return [self.languages[language], *self.task] if language and self.languages else list(self.task)
+
+
 class DecoderConfig(Config):
     label_smoothing: Fraction = 0.1
     max_tokens: PositiveInt | None = None  # a limit on the output, beside the one that follows the frames
+    prompt: PromptConfig | None = None
 
 
 class Decoder(nn.Module, ABC):
@@ -27,6 +40,7 @@ class Decoder(nn.Module, ABC):
         super().__init__()
         self.vocabulary = vocabulary
         self.label_smoothing, self.max_tokens = config.label_smoothing, config.max_tokens
+        self.prompt = config.prompt
 
     @abstractmethod
     def forward(self, encoded: Padded, inputs: Tensor, maps: list[Tensor] | None = None) -> Tensor:

@@ -93,7 +93,8 @@ class MaskedBatchNorm(nn.BatchNorm1d):
     """Batch norm over the last axis of [B, T, ..., C], with statistics of the real frames only."""
 
     def forward(self, x: Padded) -> Tensor:  # type: ignore[override]
-        if not self.training or x.lengths.sum() < 2:
+        # Frozen weights freeze the statistics too.
+        if not (self.training and self.weight.requires_grad) or x.lengths.sum() < 2:
             flat = x.values.reshape(-1, self.num_features)
             normed = F.batch_norm(
                 flat, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps

@@ -1,10 +1,11 @@
 """The one model class. Each family of models is a config of it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Self
 
 import torch
-from pydantic import model_validator
+from pydantic import PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from asrtool.config import Config
@@ -16,7 +17,7 @@ from asrtool.models.jasper import JasperConfig
 from asrtool.models.layers import Blocks
 from asrtool.models.rnn_decoder import RnnDecoderConfig
 from asrtool.models.rnn_encoder import RnnEncoderConfig
-from asrtool.models.subsamplers import ConvConfig, Subsampler, SubsamplerConfig
+from asrtool.models.subsamplers import ConvConfig, SubsamplerConfig
 from asrtool.models.transducer import TransducerConfig, TransducerHead
 from asrtool.models.transformer import TransformerDecoderConfig, TransformerEncoderConfig
 from asrtool.tensors import Padded
@@ -33,6 +34,7 @@ class ModelConfig(Config):
     ctc: CtcConfig | None = None
     decoder: TransformerDecoderConfig | RnnDecoderConfig | None = None
     transducer: TransducerConfig | None = None
+    norm_eps: PositiveFloat = 1e-5  # of every layer norm
 
     @model_validator(mode="after")
     def _has_heads(self) -> Self:
@@ -43,17 +45,25 @@ class ModelConfig(Config):
         return self
 
 
+def is_by_token(name: str) -> bool:
+    """Whether the weight of this name has a row for each token."""
+    return ".embedding." in name or ".classifier." in name
+
+
 class Model(nn.Module):
     def __init__(self, config: ModelConfig, bins: int, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
         self.normalizer = Normalizer(config.normalize, bins)
-        self.subsampler = Subsampler(config.subsampler.stages(), bins)
+        self.subsampler = config.subsampler.build(bins)
         self.encoder = config.encoder.build(self.subsampler.dim)
         dim = self.encoder.dim
         self.ctc = CtcHead(dim, vocabulary) if config.ctc else None
         self.decoder = config.decoder.build(dim, vocabulary) if config.decoder else None
         self.transducer = TransducerHead(config.transducer, dim, vocabulary) if config.transducer else None
+        for module in self.modules():
+            if isinstance(module, nn.LayerNorm):
+                module.eps = config.norm_eps
 
     @property
     def device(self) -> torch.device:
@@ -63,6 +73,18 @@ class Model(nn.Module):
     def stride(self) -> int:
         """Feature frames to an encoder frame."""
         return self.subsampler.stride * self.encoder.stride
+
+    @property
+    def max_frames(self) -> int | None:
+        """The most feature frames that an encoder with a table of positions can take."""
+        encoder = self.config.encoder
+        return (
+            encoder.positions * self.stride if encoder.kind == "transformer" and encoder.positions else None
+        )
+
+    def has_positions_for(self, frames: int, tokens: int) -> bool:
+        positions = getattr(self.config.decoder, "positions", None)
+        return frames <= (self.max_frames or frames) and tokens < (positions or math.inf)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(self.subsampler.output_lengths(lengths))

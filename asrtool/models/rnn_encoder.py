@@ -1,5 +1,6 @@
 """The recurrent encoder of Listen, Attend and Spell, Deep Speech 2 and the RNN Transducer."""
 
+from functools import partial
 from math import prod
 from typing import Literal, Self
 
@@ -22,6 +23,8 @@ class RnnEncoderConfig(Config):
     dim: PositiveInt = 512  # of each direction
     bidirectional: bool = True
     projection: PositiveInt | None = None  # a linear layer of this width, and tanh, after each layer
+    last_tanh: bool = True  # false leaves it off the last layer
+    project_last_only: bool = False
     strides: tuple[PositiveInt, ...] = ()  # layer i keeps one frame in strides[i]
     batch_norm: bool = (
         False  # Deep Speech 2: batch norm and ReLU before each layer, layer norm after the last
@@ -45,20 +48,19 @@ def _reversed(x: Tensor, lengths: Tensor) -> Tensor:
 
 
 class RnnLayer(nn.Module):
-    def __init__(self, config: RnnEncoderConfig, input_dim: int, output_dim: int, stride: int) -> None:
+    def __init__(self, config: RnnEncoderConfig, index: int, input_dim: int) -> None:
         super().__init__()
-        self.stride = stride
+        self.stride = config.strides[index] if index < len(config.strides) else 1
         self.norm = MaskedBatchNorm(input_dim) if config.batch_norm else None
         # A network for each direction, not one over packed sequences, which has no fused kernel on a CPU.
-        self.forwards = CELLS[config.cell](input_dim, config.dim, batch_first=True)
-        self.backwards = (
-            CELLS[config.cell](input_dim, config.dim, batch_first=True) if config.bidirectional else None
-        )
-        self.projection: nn.Module = nn.Identity()
-        if config.projection:
-            self.projection = nn.Sequential(
-                nn.Linear(config.dim * (1 + config.bidirectional), output_dim), nn.Tanh()
-            )
+        network = partial(CELLS[config.cell], input_dim, config.dim, batch_first=True)
+        self.forwards, self.backwards = network(), network() if config.bidirectional else None
+        self.dim, last = config.dim * (1 + config.bidirectional), index == config.layers - 1
+        self.projection = nn.Sequential()
+        if config.projection and (last or not config.project_last_only):
+            self.projection.append(nn.Linear(self.dim, config.projection))
+            self.projection.append(nn.Tanh() if config.last_tanh or not last else nn.Identity())
+            self.dim = config.projection
         self.dropout = Dropout(config.dropout)
 
     def forward(self, frames: Padded) -> Padded:
@@ -75,12 +77,11 @@ class RnnLayer(nn.Module):
 
 class RnnEncoder(Encoder):
     def __init__(self, config: RnnEncoderConfig, input_dim: int) -> None:
-        super().__init__(config.projection or config.dim * (1 + config.bidirectional), prod(config.strides))
-        strides = config.strides + (1,) * (config.layers - len(config.strides))
-        self.layers = Blocks(
-            RnnLayer(config, self.dim if index else input_dim, self.dim, stride)
-            for index, stride in enumerate(strides)
-        )
+        layers: list[RnnLayer] = []
+        for index in range(config.layers):
+            layers.append(RnnLayer(config, index, layers[-1].dim if layers else input_dim))
+        super().__init__(layers[-1].dim, prod(config.strides))
+        self.layers = Blocks(layers)
         self.norm = nn.LayerNorm(self.dim) if config.batch_norm else nn.Identity()
 
     def forward(self, frames: Padded) -> Padded:

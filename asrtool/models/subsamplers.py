@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from asrtool.config import Config
 from asrtool.errors import UserError
-from asrtool.models.layers import Blocks, MaskedBatchNorm
+from asrtool.models.layers import Blocks, MaskedBatchNorm, TimeConv
 from asrtool.tensors import Padded
 
 Size = TypeVar("Size", int, Tensor)
@@ -26,11 +26,13 @@ class Stage(nn.Module):
     ) -> None:
         super().__init__()
         self.conv, self.activation, self.pool = conv, activation, pool
+        self.pools_the_rest = activation == "relu"  # a last, lone frame or bin is kept, as ESPnet's VGG does
         self.norm = MaskedBatchNorm(conv.out_channels) if activation == "norm_clip" else None
 
     def output_size(self, size: Size, axis: int) -> Size:
         spare = 2 * int(self.conv.padding[axis]) - self.conv.kernel_size[axis]
-        return ((size + spare) // self.conv.stride[axis] + 1) // self.pool
+        size = (size + spare) // self.conv.stride[axis] + 1
+        return (size + (self.pool - 1) * self.pools_the_rest) // self.pool
 
     def forward(self, x: Padded) -> Padded:
         # Without a margin, a real output reads real frames only.
@@ -42,7 +44,9 @@ class Stage(nn.Module):
         elif self.activation == "relu":
             values = values.relu()
         if self.pool > 1:
-            values = F.max_pool2d(values.permute(0, 3, 1, 2), self.pool).permute(0, 2, 3, 1)
+            image = Padded(values, x.lengths).zero_padding() if self.pools_the_rest else values
+            image = F.max_pool2d(image.permute(0, 3, 1, 2), self.pool, ceil_mode=self.pools_the_rest)
+            values = image.permute(0, 2, 3, 1)
         return Padded(values, lengths)
 
 
@@ -71,7 +75,51 @@ class Subsampler(nn.Module):
         return Padded(values.flatten(2), lengths)
 
 
-class ConvConfig(Config):
+class WhisperSubsampler(nn.Module):
+    """Two convolutions over time, after padding with silence to the window that the model was trained on."""
+
+    stride = 2
+
+    def __init__(self, bins: int, dim: int, window: int | None) -> None:
+        super().__init__()
+        self.dim, self.window = dim, window
+        self.first, self.second = TimeConv(bins, dim, 3), TimeConv(dim, dim, 3, stride=2)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return ((self.window * (lengths > 0) if self.window else lengths) + 1) // 2
+
+    def forward(self, features: Padded) -> Padded:
+        if self.window:
+            # Whisper's features have a floor 2 below their peak, and never under -1.5.
+            peak = features.values.masked_fill(~features.mask()[..., None], -2).amax((1, 2), keepdim=True)
+            whole = Padded(
+                F.pad(features.values, (0, 0, 0, self.window - features.values.size(1))), features.lengths
+            )
+            values = torch.where(whole.mask()[..., None], whole.values, (peak - 2).clamp(min=-1.5))
+            features = Padded(values, torch.full_like(features.lengths, self.window))
+        mask = features.mask()
+        values = F.gelu(self.second(F.gelu(self.first(features.values, mask)), mask))
+        return Padded(values, self.output_lengths(features.lengths))
+
+
+class WhisperConfig(Config):
+    kind: Literal["whisper"] = "whisper"
+    dim: PositiveInt = 384
+    window: PositiveInt | None = 3000  # frames; null reads only the audio, and needs fine-tuning for that
+
+    def build(self, bins: int) -> WhisperSubsampler:
+        return WhisperSubsampler(bins, self.dim, self.window)
+
+
+class _StagesConfig(Config):
+    def stages(self) -> list[Stage]:
+        return []
+
+    def build(self, bins: int) -> Subsampler:
+        return Subsampler(self.stages(), bins)
+
+
+class ConvConfig(_StagesConfig):
     """3x3 convolutions of stride 2, one for each entry of `channels`: T/4 with two."""
 
     kind: Literal["conv2d"] = "conv2d"
@@ -82,7 +130,7 @@ class ConvConfig(Config):
         return [Stage(nn.Conv2d(a, b, 3, 2), "relu") for a, b in zip(inputs, self.channels, strict=False)]
 
 
-class DepthwiseConfig(Config):
+class DepthwiseConfig(_StagesConfig):
     """FastConformer's: all convolutions but the first are depthwise-separable."""
 
     kind: Literal["depthwise"] = "depthwise"
@@ -97,21 +145,23 @@ class DepthwiseConfig(Config):
         return stages
 
 
-class VggConfig(Config):
+class VggConfig(_StagesConfig):
     """Two 3x3 convolutions and a 2x2 max pool for each entry of `channels`: T/4 with two."""
 
     kind: Literal["vgg"] = "vgg"
     channels: tuple[PositiveInt, ...] = (64, 128)
+    batch_norm: bool = True  # without it, as in ESPnet: biases and ReLU
 
     def stages(self) -> list[Stage]:
         stages = []
         for before, after in zip((1, *self.channels), self.channels, strict=False):
-            stages.append(Stage(nn.Conv2d(before, after, 3, padding=1, bias=False), "norm_clip"))
-            stages.append(Stage(nn.Conv2d(after, after, 3, padding=1, bias=False), "norm_clip", pool=2))
+            for inputs, pool in ((before, 1), (after, 2)):
+                conv = nn.Conv2d(inputs, after, 3, padding=1, bias=not self.batch_norm)
+                stages.append(Stage(conv, "norm_clip" if self.batch_norm else "relu", pool))
         return stages
 
 
-class Ds2Config(Config):
+class Ds2Config(_StagesConfig):
     """Deep Speech 2's two large convolutions: T/2."""
 
     kind: Literal["ds2"] = "ds2"
@@ -125,11 +175,8 @@ class Ds2Config(Config):
         ]
 
 
-class NoSubsamplerConfig(Config):
+class NoSubsamplerConfig(_StagesConfig):
     kind: Literal["none"] = "none"
 
-    def stages(self) -> list[Stage]:
-        return []
 
-
-SubsamplerConfig = ConvConfig | DepthwiseConfig | VggConfig | Ds2Config | NoSubsamplerConfig
+SubsamplerConfig = ConvConfig | DepthwiseConfig | VggConfig | Ds2Config | WhisperConfig | NoSubsamplerConfig

@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -36,6 +36,9 @@ class StatelessPredictorConfig(Config):
 class TransducerConfig(Config):
     predictor: LstmPredictorConfig | StatelessPredictorConfig = LstmPredictorConfig()
     joint_dim: PositiveInt = 320
+    activation: Literal["tanh", "relu"] = "tanh"
+    # An imported model may also predict how many frames to move on. It decodes greedily, and has no loss.
+    durations: tuple[NonNegativeInt, ...] = ()
     dropout: DropoutRate = 0.1
 
 
@@ -68,7 +71,11 @@ class TransducerHead(nn.Module):
         self.dropout = Dropout(config.dropout)
         self.from_frames = nn.Linear(encoder_dim, config.joint_dim)
         self.from_labels = nn.Linear(predictor.dim, config.joint_dim, bias=False)
+        self.activation = torch.tanh_ if config.activation == "tanh" else torch.relu_
         self.classifier = nn.Linear(config.joint_dim, vocabulary.size)
+        self.durations = config.durations
+        if config.durations:
+            self.duration = nn.Linear(config.joint_dim, len(config.durations))
 
     def project(self, encoded: Padded) -> Tensor:
         """[B, T, J]"""
@@ -83,7 +90,12 @@ class TransducerHead(nn.Module):
 
     def joint(self, frames: Tensor, predictions: Tensor) -> Tensor:
         """[..., J] and [..., J] -> log-probabilities [..., V]."""
-        return self.classifier((frames + predictions).tanh_()).log_softmax(-1, dtype=torch.float32)
+        return self.classifier(self.activation(frames + predictions)).log_softmax(-1, dtype=torch.float32)
+
+    def frames_to_move(self, frames: Tensor, predictions: Tensor) -> Tensor:
+        """[..., J] and [..., J] -> the likeliest duration [...]."""
+        choice = self.duration(self.activation(frames + predictions)).argmax(-1)
+        return choice.new_tensor(self.durations)[choice]
 
     def loss(self, encoded: Padded, targets: Padded) -> Tensor:
         """[B]: minus the log-probability of each transcript, over all its alignments."""

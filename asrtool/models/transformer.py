@@ -16,6 +16,7 @@ from asrtool.attention.multihead import (
     sinusoids,
 )
 from asrtool.data.tokens import Vocabulary
+from asrtool.errors import UserError
 from asrtool.models.decoder import Decoder, DecoderConfig
 from asrtool.models.encoder import Encoder
 from asrtool.models.layers import AttentionStackConfig, Blocks, Dropout, DropoutRate, Residual, feed_forward
@@ -31,15 +32,22 @@ class _StackConfig(AttentionStackConfig):
     feed_forward: PositiveInt = 2048
     dropout: DropoutRate = 0.2
     norm: Literal["pre", "post"] = "pre"  # `post` is Add & Norm
+    activation: Literal["relu", "gelu"] = "relu"
+    positions: PositiveInt | None = None  # the size of a learnt table; by default sinusoids, without limit
 
 
 class TransformerEncoderConfig(_StackConfig):
+    input: Literal["normed", "linear", "none"] = (
+        "normed"  # a linear layer and layer norm, the first, or neither
+    )
+
     def build(self, input_dim: int) -> Encoder:
         return TransformerEncoder(self, input_dim)
 
 
 class TransformerDecoderConfig(_StackConfig, DecoderConfig):
     layers: PositiveInt = 6
+    tied: bool = False  # the embedding is also the output layer, and is not scaled
 
     def build(self, encoder_dim: int, vocabulary: Vocabulary) -> Decoder:
         return TransformerDecoder(self, encoder_dim, vocabulary)
@@ -57,7 +65,8 @@ class Block(nn.Module):
         self.self_attention = residual(SelfAttention(config.dim, config.heads))
         if encoder_dim:
             self.cross_attention = residual(MultiHeadAttention(config.dim, config.heads, encoder_dim))
-        self.feed_forward = residual(feed_forward(config.dim, config.feed_forward, nn.ReLU()))
+        activation = nn.ReLU() if config.activation == "relu" else nn.GELU()
+        self.feed_forward = residual(feed_forward(config.dim, config.feed_forward, activation))
 
     def forward(
         self,
@@ -77,21 +86,35 @@ def _final_norm(config: _StackConfig) -> nn.Module:
     return nn.LayerNorm(config.dim) if config.norm == "pre" else nn.Identity()
 
 
-def _add_positions(x: Tensor, positions: Tensor) -> Tensor:
-    return x + sinusoids(positions.to(x.device, non_blocking=True), x.size(-1)).to(x.dtype)
+class Positions(nn.Module):
+    def __init__(self, config: _StackConfig) -> None:
+        super().__init__()
+        self.table = nn.Embedding(config.positions, config.dim) if config.positions else None
+
+    def forward(self, x: Tensor, positions: Tensor) -> Tensor:
+        """x [B, N, D] plus the vectors of positions [N] or [1]."""
+        positions = positions.to(x.device, non_blocking=True)
+        if self.table is None:
+            return x + sinusoids(positions, x.size(-1)).to(x.dtype)
+        # Only padding lies past the table: `Model` keeps longer input out.
+        return x + self.table(positions.clamp(max=self.table.num_embeddings - 1)).to(x.dtype)
 
 
 class TransformerEncoder(Encoder):
     def __init__(self, config: TransformerEncoderConfig, input_dim: int) -> None:
         super().__init__(config.dim)
-        self.input = nn.Sequential(nn.Linear(input_dim, config.dim), nn.LayerNorm(config.dim))
+        layers = [nn.Linear(input_dim, config.dim), nn.LayerNorm(config.dim)]
+        self.input = nn.Sequential(*layers[: ("none", "linear", "normed").index(config.input)])
+        if config.input == "none" and input_dim != config.dim:
+            raise UserError(f"model.encoder.input is none, so its dim must be the subsampler's, {input_dim}")
+        self.positions = Positions(config)
         self.dropout = Dropout(config.dropout)
         self.blocks = Blocks(Block(config) for _ in range(config.layers))
         self.norm = _final_norm(config)
 
     def forward(self, frames: Padded) -> Padded:
         x = self.input(frames.zero_padding())
-        x = self.dropout(_add_positions(x, torch.arange(x.size(1))))
+        x = self.dropout(self.positions(x, torch.arange(x.size(1))))
         return Padded(self.norm(self.blocks(x, mask_bias(frames.mask()[:, None]))), frames.lengths)
 
 
@@ -117,12 +140,16 @@ class TransformerDecoder(Decoder):
         self.dropout = Dropout(config.dropout)
         self.blocks = Blocks(Block(config, encoder_dim) for _ in range(config.layers))
         self.norm = _final_norm(config)
-        self.classifier = nn.Linear(config.dim, vocabulary.size)
+        self.positions = Positions(config)
+        self.classifier = None if config.tied else nn.Linear(config.dim, vocabulary.size)
 
     def _embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        return self.dropout(
-            _add_positions(self.embedding(tokens) * self.embedding.embedding_dim**0.5, positions)
-        )
+        scale = self.embedding.embedding_dim**0.5 if self.classifier else 1
+        return self.dropout(self.positions(self.embedding(tokens) * scale, positions))
+
+    def _logits(self, x: Tensor) -> Tensor:
+        x = self.norm(x)
+        return self.classifier(x) if self.classifier else F.linear(x, self.embedding.weight)
 
     def _sources(self, encoded: Padded) -> tuple[list[Memory], Tensor]:
         frames = encoded.zero_padding()
@@ -137,7 +164,7 @@ class TransformerDecoder(Decoder):
         )
         for block, source in zip(self.blocks, sources, strict=True):
             x = self.blocks.run(block, x, bias, (source, source_bias), None, maps)
-        return self.classifier(self.norm(x))
+        return self._logits(x)
 
     def start(self, encoded: Padded, beam: int) -> DecodingState:
         sources, source_bias = self._sources(encoded)
@@ -170,5 +197,5 @@ class TransformerDecoder(Decoder):
         x, bias = self._embed(token, torch.tensor([used // beam])), mask_bias(ancestors)
         for block, source, cache in zip(self.blocks, sources, caches, strict=True):
             x = block(x, bias, (source, source_bias), Memory(*(part[:, :, : used + beam] for part in cache)))
-        log_probs = self.classifier(self.norm(x)).log_softmax(-1, dtype=torch.float32)
+        log_probs = self._logits(x).log_softmax(-1, dtype=torch.float32)
         return DecodingState(sources, source_bias, caches, ancestors, log_probs)

@@ -22,6 +22,7 @@ UNVISITED = -50.0  # the blank's log-probability at a frame that was pruned
 
 class Transducer(Protocol):
     vocabulary: Vocabulary
+    durations: tuple[int, ...]
 
     def project(self, encoded: Padded) -> Tensor: ...
 
@@ -29,9 +30,14 @@ class Transducer(Protocol):
 
     def joint(self, frames: Tensor, predictions: Tensor) -> Tensor: ...
 
+    def frames_to_move(self, frames: Tensor, predictions: Tensor) -> Tensor: ...
+
 
 def greedy_transducer(encoded: Padded, head: Transducer, max_tokens: Tensor) -> list[Hypothesis]:
-    """Each round takes every utterance to its next label, or past LOOK_AHEAD blank frames."""
+    """Each round takes every utterance to its next label, or past LOOK_AHEAD blank frames.
+
+    A head that predicts durations says itself how far to move, so it looks at one frame a round.
+    """
     frames, blank = head.project(encoded), head.vocabulary.blank
     device = frames.device
     lengths, max_tokens = encoded.lengths.to(device)[:, None], max_tokens.to(device)[:, None]
@@ -41,7 +47,7 @@ def greedy_transducer(encoded: Padded, head: Transducer, max_tokens: Tensor) -> 
         torch.zeros(len(frames), device=device),
     )
     prediction, state = head.predict(torch.full_like(now, head.vocabulary.start), None)
-    ahead, rounds = torch.arange(LOOK_AHEAD, device=device), []
+    ahead, rounds = torch.arange(1 if head.durations else LOOK_AHEAD, device=device), []
     while (live := (now < lengths) & (count < max_tokens)).any():
         window = inherit(frames, (now + ahead).clamp(max=frames.size(1) - 1))
         best, tokens = head.joint(window, prediction).max(-1)  # [B, LOOK_AHEAD]
@@ -51,7 +57,8 @@ def greedy_transducer(encoded: Padded, head: Transducer, max_tokens: Tensor) -> 
         token = F.pad(tokens, (0, 1), value=blank).gather(1, blanks)
         emitted = token != blank
         total += best.masked_fill(~real | (ahead > blanks), 0).sum(1)
-        now, count = now + blanks, count + emitted
+        moved = head.frames_to_move(window, prediction).maximum(blanks) if head.durations else blanks
+        now, count = now + moved, count + emitted
         next_prediction, next_state = head.predict(token, state)
         prediction = torch.where(emitted[..., None], next_prediction, prediction)
         state = torch.where(emitted.view(-1, *[1] * (state.dim() - 1)), next_state, state)

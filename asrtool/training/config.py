@@ -32,9 +32,12 @@ class TrainConfig(Config):
     checkpoint_minutes: NonNegativeFloat = 15  # within an epoch; its end always saves
     attention_plots: NonNegativeInt = 3  # dev utterances
     tensorboard: bool = False
+    freeze: tuple[str, ...] = ()  # patterns of weights' names, such as encoder.blocks.[0-5]
+    new_tokens: bool = False  # with `init`: learn tokens from this text even if `tokens` is the source's
 
 
 class ExperimentConfig(SystemConfig):
+    init: str | None = None  # a model to start from, whose settings are then the defaults
     augment: AugmentConfig = AugmentConfig()
     train: TrainConfig = TrainConfig()
 

@@ -39,6 +39,11 @@ class Batch(NamedTuple):
     utterances: list[Utterance]
     features: Padded  # [B, T, F]
     targets: Padded  # [B, U]
+    filler: bool = False  # counts for nothing: it keeps a rank that has no batch left in step with the others
+
+    def count_tokens(self) -> int:
+        """What summed losses are divided by: the tokens, with an end for each transcript."""
+        return int(self.targets.lengths.sum()) + len(self.utterances)
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,14 @@ class Dataset:
     def seconds(self) -> list[float]:
         return [example.frames * self.source.frame_seconds for example in self.examples]
 
-    def count_tokens(self, indices: Sequence[int]) -> int:
-        """What summed losses are divided by: the tokens, with an end for each transcript."""
-        return sum(len(self.examples[index].tokens) + 1 for index in indices)
+    def largest(self, batches: Sequence[list[int]]) -> list[list[int]]:
+        """The batches that need most memory: for frames, for self-attention, and for frames by tokens."""
+        shapes = []
+        for indices in batches:
+            frames = max(self.examples[index].frames for index in indices)
+            tokens = max(len(self.examples[index].tokens) + 1 for index in indices)
+            shapes.append([len(indices) * frames * factor for factor in (1, frames, tokens)])
+        return [batches[index] for index in np.unique(np.argmax(shapes, axis=0))]
 
     def load(self, indices: Sequence[int], seed: Sequence[int] = ()) -> Batch:
         """A pure function of its arguments, so any thread may call it."""
@@ -86,9 +96,11 @@ def select_examples(
     lengths = system.model.output_lengths(torch.tensor([frames for _, frames in counted], dtype=torch.long))
     examples, dropped = [], dict.fromkeys((utterance.id for utterance in utterances), "unreadable")
     for (utterance, frames), length in zip(counted, lengths.tolist(), strict=True):
-        tokens = system.tokenizer.encode(utterance.text or "")
+        tokens = system.targets(utterance.text or "")
         if frames * source.frame_seconds > max_seconds:
             dropped[utterance.id] = f"longer than train.max_seconds ({max_seconds:g})"
+        elif not system.model.has_positions_for(frames, len(tokens)):
+            dropped[utterance.id] = "more frames or tokens than the model has positions for"
         elif length == 0:
             dropped[utterance.id] = "too short to give one encoder frame"
         elif length < system.model.frames_needed(tokens):

@@ -1,16 +1,17 @@
 """From a config and two data directories to a model directory."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from asrtool.attention_maps import save_attention
+from asrtool.config import differences
 from asrtool.data.archives import matrix_shape
 from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance, read_data_dir
-from asrtool.data.tokens import build_tokenizer
 from asrtool.decoding import search_weights
 from asrtool.errors import UserError
 from asrtool.features.augment import NoiseMixer
@@ -22,7 +23,9 @@ from asrtool.models.model import Model
 from asrtool.training.checkpoints import REMEDY, Checkpoints, Progress
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset, report_dropped, select_examples
+from asrtool.training.finetune import choose_tokens, copy_weights, freeze
 from asrtool.training.loop import Trainer
+from asrtool.training.ranks import ALONE, Ranks
 from asrtool.training.records import Records
 
 log = logging.getLogger(__name__)
@@ -35,56 +38,98 @@ def train(
     directory: Path,
     device: torch.device,
     options: ReadOptions,
+    ranks: Ranks = ALONE,
+    start: System | None = None,
 ) -> Path:
     """Train in `directory`, going on from its checkpoint if it has one. Returns the model directory."""
-    with exclusive_use(directory):
-        config, system, train_set, dev_set = prepare(config, train_dir, dev_dir, device, options)
+    with exclusive_use(directory) if ranks.leads else nullcontext():
+        ranks.wait()
+        config, system, train_set, dev_set = prepare(config, train_dir, dev_dir, device, options, start)
         fingerprints = {"training": train_set.fingerprint(), "dev": dev_set.fingerprint()}
-        checkpoints = Checkpoints(directory / "checkpoints", config, fingerprints)
-        trainer = Trainer(config, system, train_set, dev_set)
+        checkpoints = Checkpoints(directory / "checkpoints", config, fingerprints, ranks.size)
+        trainer = Trainer(config, system, train_set, dev_set, ranks)
         progress = checkpoints.resume(system.model, trainer.optimizers)
+        _check_ranks_agree(ranks, checkpoints, progress)
         if progress is None and (directory / "model").exists():
             raise UserError(f"{directory} holds a model but no checkpoint to go on from; {REMEDY}")
-        report_dropped(train_set, "train", directory)
-        report_dropped(dev_set, "dev", directory)
+        if ranks.leads:
+            report_dropped(train_set, "train", directory)
+            report_dropped(dev_set, "dev", directory)
+        ranks.wait()
+        place = f"{ranks.size} processes on {device.type}" if ranks.size > 1 else device
         log.info(
             f"{sum(weight.numel() for weight in system.model.parameters()):,} parameters, "
             f"{system.tokenizer.vocabulary.size} tokens; {len(train_set.examples)} training utterances, "
-            f"{sum(train_set.seconds()) / 3600:.2f} h; {device}, {str(trainer.dtype).removeprefix('torch.')}"
+            f"{sum(train_set.seconds()) / 3600:.2f} h; {place}, {str(trainer.dtype).removeprefix('torch.')}"
         )
         if progress is None:
-            system.model.normalizer.fit(train_set.sample_features())
+            if start:
+                log.info(
+                    "before training: dev loss {dev_loss:.3f}, dev error {dev_error:.2f}%".format(
+                        **trainer.evaluate()
+                    )
+                )
+            else:
+                system.model.normalizer.fit(train_set.sample_features())
             progress = Progress()
         else:
             log.info("resuming after %d epochs and %d steps", progress.epoch - 1, progress.step)
 
-        records = Records(directory, config.train)
+        records = Records(directory, config.train) if ranks.leads else None
         progress = trainer.run(progress, checkpoints, records)
-        system.model.load_state_dict(checkpoints.average(progress))
-        save_system(system, directory / "model")
-        records.finish(progress.history)
-        _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
+        if records:
+            system.model.load_state_dict(checkpoints.average(progress))
+            save_system(system, directory / "model")
+            records.finish(progress.history)
+            _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
+        ranks.wait()
     return directory / "model"
 
 
+def _check_ranks_agree(ranks: Ranks, checkpoints: Checkpoints, progress: Progress | None) -> None:
+    """Machines that see other files would plan other steps, and then hang or learn nonsense."""
+    view = {"config": checkpoints.config.settings(), "data": checkpoints.data}
+    views = ranks.gather(view | {"checkpoint": progress and progress.total_steps})
+    for rank, other in enumerate(views):
+        for key in differences(views[0], other):
+            raise UserError(
+                f"rank {rank} and rank 0 differ in {key}; every machine needs the same config and data, "
+                f"and {checkpoints.directory.parent} on a file system that they share"
+            )
+
+
 def prepare(
-    config: ExperimentConfig, train_dir: Path, dev_dir: Path, device: torch.device, options: ReadOptions
+    config: ExperimentConfig,
+    train_dir: Path,
+    dev_dir: Path,
+    device: torch.device,
+    options: ReadOptions,
+    start: System | None = None,
 ) -> tuple[ExperimentConfig, System, Dataset, Dataset]:
     """The config as the data settles it, a new model with its tokens, and the training and dev sets."""
     training, dev = read_data_dir(train_dir, need_text=True), read_data_dir(dev_dir, need_text=True)
-    config = _adopt_foreign_features(config, train_dir, training)
+    if config.model.transducer and config.model.transducer.durations:
+        raise UserError(
+            "a transducer that predicts durations cannot be trained; make it a plain one with "
+            "--set 'model.transducer.durations=[]', or give the encoder another head"
+        )
+    if start is None:
+        config = _adopt_foreign_features(config, train_dir, training)
     training = with_speeds(match_features(train_dir, training, config.features), config.augment.speeds)
     dev = match_features(dev_dir, dev, config.features)
     _check_augmentation(config, train_dir, training)
 
     # Each transcript once, however many speeds it has.
     texts = [utterance.text or "" for utterance in training if utterance.speed == config.augment.speeds[0]]
-    tokenizer = build_tokenizer(config.tokens, texts)
+    config, tokenizer = choose_tokens(config, start, texts)
     torch.manual_seed(config.train.seed)
     system = System(
         config, tokenizer, Model(config.model, config.features.dim, tokenizer.vocabulary).to(device)
     )
     search_weights(system.model, config.decode)
+    if start:
+        copy_weights(start, system)
+    freeze(system.model, config.train.freeze)
 
     source, noise = FeatureSource(config.features, options), None
     if config.augment.noise:

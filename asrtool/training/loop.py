@@ -1,13 +1,13 @@
-"""Steps and epochs."""
+"""Epochs: their batches, evaluation, and when to save or stop."""
 
 import logging
-import math
+import signal
+import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping
+from typing import NoReturn
 
-import numpy as np
 import torch
 from tqdm import tqdm
 
@@ -15,61 +15,71 @@ from asrtool.data.batches import shuffled_batches, sorted_batches
 from asrtool.data.parallel import cores, ordered_map
 from asrtool.decoding import DecodeConfig, search
 from asrtool.errors import UserError, name_some
-from asrtool.features.augment import spec_augment
-from asrtool.hardware import choose_dtype
 from asrtool.modeldir import System
 from asrtool.scoring import error_rate
 from asrtool.training.checkpoints import Checkpoints, Progress
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Batch, Dataset
-from asrtool.training.optimizers import build_optimizers
+from asrtool.training.ranks import ALONE, Ranks
 from asrtool.training.records import Records
+from asrtool.training.steps import Stepper
+from asrtool.training.stopping import StopRequest
 
 log = logging.getLogger(__name__)
 
 MOST_BAD_STEPS = 10  # in a row
 
+Step = list[list[int]]  # the batches of all ranks, as indices
 
-class Trainer:
+
+class Trainer(Stepper):
     def __init__(
-        self, config: ExperimentConfig, system: System, train_set: Dataset, dev_set: Dataset
+        self,
+        config: ExperimentConfig,
+        system: System,
+        train_set: Dataset,
+        dev_set: Dataset,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.settings, self.train_set, self.dev_set = config.train, train_set, dev_set
-        self.model, self.tokenizer = system.model, system.tokenizer
-        self.optimizers = build_optimizers(self.model, self.settings.optimizer)
-        self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        self.buffers = list(self.model.buffers())
-        masks = config.augment.specaugment
-        self.augment = partial(spec_augment, config=masks) if masks else None
-        self.dtype = choose_dtype(self.settings.precision, self.model.device)
-        self.autocast = partial(
-            torch.autocast, self.model.device.type, torch.bfloat16, self.dtype == torch.bfloat16
-        )
-        if self.settings.activation_checkpointing:
-            self.model.recompute_activations()
+        super().__init__(config, system.model, ranks)
+        self.tokenizer, self.train_set, self.dev_set = system.tokenizer, train_set, dev_set
+        self.stop = StopRequest()
+        limit, language = config.decode.max_length_ratio, config.decode.language
+        self.greedy = DecodeConfig(search="greedy", max_length_ratio=limit, language=language)
 
-    def plan(self, epoch: int) -> list[list[list[int]]]:
-        """The epoch's steps: each is a few batches of indices."""
-        settings = self.settings
+    def plan(self, epoch: int) -> list[Step]:
+        settings, size = self.settings, self.settings.accumulate * self.ranks.size
         batches = shuffled_batches(self.train_set.seconds(), settings.batch_seconds, settings.seed, epoch)
-        return [
-            batches[start : start + settings.accumulate]
-            for start in range(0, len(batches), settings.accumulate)
-        ]
+        return [batches[start : start + size] for start in range(0, len(batches), size)]
 
-    def run(self, progress: Progress, checkpoints: Checkpoints, records: Records) -> Progress:
-        while progress.epoch <= self.settings.epochs and not self._out_of_patience(progress):
-            rate = self._train_epoch(progress, checkpoints)
-            tokens = progress.sums.pop("tokens", math.nan)
-            record = {"epoch": progress.epoch, "steps": progress.total_steps, "lr": rate}
-            record |= {f"train_{name}": total / tokens for name, total in progress.sums.items()}
-            record |= self.evaluate() | {"skipped_steps": progress.skipped, "seconds": progress.seconds}
-            progress = Progress(
-                progress.epoch + 1, 0, progress.total_steps, history=[*progress.history, record]
-            )
-            checkpoints.save_epoch(self.model, self.optimizers, progress)
-            records.add_epoch(progress.history)
+    def load(self, step: Step, epoch: int) -> list[Batch]:
+        """This rank's batches. All ranks get equally many, or some would wait for ever for the others."""
+        own = [self.train_set.load(batch, (self.settings.seed, epoch)) for batch in self.ranks.share(step)]
+        if len(own) * self.ranks.size < len(step):
+            own.append(self.train_set.load(step[0], (self.settings.seed, epoch))._replace(filler=True))
+        return own
+
+    def run(self, progress: Progress, checkpoints: Checkpoints, records: Records | None) -> Progress:
+        """Train to the end. The leading rank has `records`."""
+        if progress.epoch <= self.settings.epochs:
+            self._rehearse_largest(progress.epoch)
+        with self.stop:
+            while progress.epoch <= self.settings.epochs and not self._out_of_patience(progress):
+                rate = self._train_epoch(progress, checkpoints)
+                dev = self.evaluate()
+                self._stop_if_asked(progress, checkpoints)
+                progress = _end_epoch(progress, rate, dev)
+                if records:
+                    checkpoints.save_epoch(self.model, self.optimizers, progress)
+                    records.add_epoch(progress.history)
+                self.ranks.wait()
         return progress
+
+    def _rehearse_largest(self, epoch: int) -> None:
+        """Running out of memory is better now than hours into the epoch."""
+        log.info("trying the largest batches; if the system kills this process, lower train.batch_seconds")
+        for indices in self.train_set.largest([batch for step in self.plan(epoch) for batch in step]):
+            self.rehearse(self.train_set.load(indices))
 
     def _out_of_patience(self, progress: Progress) -> bool:
         if not (self.settings.patience and progress.history):
@@ -85,24 +95,16 @@ class Trainer:
         settings, steps = self.settings, self.plan(progress.epoch)
         # Epochs differ by a few batches, so the run's length is an estimate until the last one.
         run_steps = progress.total_steps - progress.step + len(steps) * (settings.epochs - progress.epoch + 1)
-
-        def load(step: list[list[int]]) -> list[Batch]:
-            return [self.train_set.load(indices, (settings.seed, progress.epoch)) for indices in step]
-
-        loaded = ordered_map(
-            load, steps[progress.step :], workers=1 if self.model.device.type == "cpu" else cores()
-        )
-        title = f"epoch {progress.epoch}/{settings.epochs}"
-        bar = tqdm(loaded, title, len(steps), leave=False, initial=progress.step, disable=None)
+        workers = 1 if self.model.device.type == "cpu" else cores()
+        loaded = ordered_map(lambda step: self.load(step, progress.epoch), steps[progress.step :], workers)
+        title, hidden = f"epoch {progress.epoch}/{settings.epochs}", None if self.ranks.leads else True
+        bar = tqdm(loaded, title, len(steps), leave=False, initial=progress.step, disable=hidden)
         self.model.train()
         bad_steps: list[list[str]] = []
         ticked = saved = time.monotonic()
         for batches in bar:
-            torch.manual_seed(
-                int(np.random.SeedSequence([settings.seed, progress.total_steps]).generate_state(1)[0])
-            )
-            progress.step, progress.total_steps = progress.step + 1, progress.total_steps + 1
-            if sums := self.step(batches, self._rate(progress.total_steps, run_steps)):
+            rate = self._rate(progress.total_steps + 1, run_steps)
+            if sums := self.step(batches, rate, progress.total_steps):
                 progress.sums = {name: progress.sums.get(name, 0) + value for name, value in sums.items()}
                 bar.set_postfix_str(
                     f"loss {progress.sums['loss'] / progress.sums['tokens']:.3f}", refresh=False
@@ -110,11 +112,14 @@ class Trainer:
                 bad_steps.clear()
             else:
                 progress.skipped += 1
-                bad_steps.append([utterance.id for batch in batches for utterance in batch.utterances])
+                examples = (self.train_set.examples[i] for batch in steps[progress.step] for i in batch)
+                bad_steps.append([example.utterance.id for example in examples])
                 _report_bad_steps(bad_steps, len(steps))
+            progress.step, progress.total_steps = progress.step + 1, progress.total_steps + 1
             now = time.monotonic()
             progress.seconds, ticked = progress.seconds + now - ticked, now
-            if now - saved >= 60 * settings.checkpoint_minutes:
+            self._stop_if_asked(progress, checkpoints)
+            if self.ranks.leads and now - saved >= 60 * settings.checkpoint_minutes:
                 checkpoints.save(self.model, self.optimizers, progress)
                 saved = time.monotonic()
         return self._rate(progress.total_steps, run_steps)
@@ -122,53 +127,58 @@ class Trainer:
     def _rate(self, step: int, total: int) -> float:
         return self.settings.optimizer.lr * self.settings.schedule.factor(step, total)
 
-    def backward(self, batches: Sequence[Batch]) -> dict[str, float]:
-        """Leave the gradient of the mean loss a token in the weights. Returns summed losses and `tokens`."""
-        tokens = sum(int(batch.targets.lengths.sum()) + len(batch.utterances) for batch in batches)
-        for weight in self.weights:
-            weight.grad = None
-        rows = []
-        for _, features, targets in batches:
-            with self.autocast():
-                losses = self.model(
-                    features.to(self.model.device), targets.to(self.model.device), self.augment
-                )
-            (losses["loss"] / tokens).backward()
-            rows.append(torch.stack(list(losses.values())).detach())
-        return dict(zip(losses, torch.stack(rows).sum(0).tolist(), strict=True)) | {"tokens": tokens}
+    def _stop_if_asked(self, progress: Progress, checkpoints: Checkpoints) -> None:
+        """A signal to any rank stops them all at the same step."""
+        if any(self.ranks.total(self.stop.signal)):
+            self._save_and_exit(progress, checkpoints, max(self.ranks.gather(self.stop.signal)))
 
-    def step(self, batches: Sequence[Batch], rate: float) -> dict[str, float] | None:
-        """One update. None, with the model as it was, if the loss or its gradient is not finite."""
-        statistics = [buffer.clone() for buffer in self.buffers]
-        sums = self.backward(batches)
-        norm = torch.nn.utils.clip_grad_norm_(self.weights, self.settings.clip, foreach=True)
-        if not math.isfinite(sums["loss"] + norm.item()):
-            torch._foreach_copy_(self.buffers, statistics)
-            return None
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
-            optimizer.step()
-        return sums
+    def _save_and_exit(self, progress: Progress, checkpoints: Checkpoints, number: int) -> NoReturn:
+        if self.ranks.leads:
+            checkpoints.save(self.model, self.optimizers, progress)
+        log.warning(
+            f"{signal.Signals(number).name}: saved after step {progress.step} of epoch {progress.epoch}; "
+            "the same command goes on from there"
+        )
+        self.ranks.wait()  # torchrun ends every rank once one has left
+        sys.exit(128 + number)
 
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
-        """The dev set's losses, and its error rate under greedy search."""
+        """The dev set's losses, and its error rate under greedy search. A stop signal cuts it short."""
         self.model.eval()
+        self.ranks.follow_leader(self.buffers)
         sums: Counter[str] = Counter()
-        references, hypotheses = [], []
-        for indices in sorted_batches(self.dev_set.seconds(), self.settings.batch_seconds):
-            utterances, features, targets = self.dev_set.load(indices)
+        texts: list[tuple[str, str]] = []  # reference and hypothesis
+        for indices in self.ranks.share(sorted_batches(self.dev_set.seconds(), self.settings.batch_seconds)):
+            batch = self.dev_set.load(indices)
             with self.autocast():
-                encoded = self.model.encode(features.to(self.model.device))
-                losses = self.model.losses(encoded, targets.to(self.model.device))
-                found = search(self.model, encoded, DecodeConfig(search="greedy"))
-            sums.update({name: loss.item() for name, loss in losses.items()})
-            references += [utterance.text or "" for utterance in utterances]
-            hypotheses += [self.tokenizer.decode(ranked[0].tokens if ranked else ()) for ranked in found]
-        tokens = self.dev_set.count_tokens(range(len(references)))
-        record = {f"dev_{name}": total / tokens for name, total in sums.items()}
-        return record | {"dev_error": error_rate(references, hypotheses, self.settings.dev_unit)}
+                encoded = self.model.encode(batch.features.to(self.model.device))
+                losses = self.model.losses(encoded, batch.targets.to(self.model.device))
+                found = search(self.model, encoded, self.greedy)
+            sums.update({name: loss.item() for name, loss in losses.items()}, tokens=batch.count_tokens())
+            for utterance, ranked in zip(batch.utterances, found, strict=True):
+                texts.append(
+                    (utterance.text or "", self.tokenizer.decode(ranked[0].tokens if ranked else ()))
+                )
+            if self.stop.signal:
+                break
+        totals: Counter[str] = Counter()
+        for rank_sums in self.ranks.gather(sums):
+            totals.update(rank_sums)
+        references, hypotheses = zip(*(pair for own in self.ranks.gather(texts) for pair in own), strict=True)
+        error = error_rate(references, hypotheses, self.settings.dev_unit)
+        return _means("dev", totals) | {"dev_error": error}
+
+
+def _means(prefix: str, sums: Mapping[str, float]) -> dict[str, float]:
+    return {f"{prefix}_{name}": total / sums["tokens"] for name, total in sums.items() if name != "tokens"}
+
+
+def _end_epoch(progress: Progress, rate: float, dev: dict[str, float]) -> Progress:
+    record = {"epoch": progress.epoch, "steps": progress.total_steps, "lr": rate}
+    record |= _means("train", progress.sums) | dev
+    record |= {"skipped_steps": progress.skipped, "seconds": progress.seconds}
+    return Progress(progress.epoch + 1, 0, progress.total_steps, history=[*progress.history, record])
 
 
 def _report_bad_steps(bad_steps: list[list[str]], steps_an_epoch: int) -> None:

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from asrtool.config import Config
 from asrtool.errors import UserError
 from asrtool.hardware import choose_dtype
+from asrtool.models.model import is_by_token
 
 # L-BFGS needs the loss again within a step, and SparseAdam needs sparse gradients.
 _UNUSABLE = ("Optimizer", "LBFGS", "SparseAdam")
@@ -80,8 +81,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
     """Tables over the vocabulary, and filters of a single channel, do better under AdamW."""
-    by_token = name.endswith(("embedding.weight", "classifier.weight"))
-    return weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and not by_token
+    return weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and not is_by_token(name)
 
 
 def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[Optimizer]:

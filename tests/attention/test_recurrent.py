@@ -3,22 +3,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.testing import assert_close
 
-from asrtool.attention.recurrent import RecurrentAttention
+from asrtool.attention.recurrent import ATTENTION_KINDS, RecurrentAttention
+from asrtool.pretrained.espnet import rename_attention
+from asrtool.pretrained.translate import Renaming
 from asrtool.tensors import Padded, inherit, map_tensors
-from tests.tiny import ATTENTION_CLASSES, alone, attention_settings, random_frames
+from tests.tiny import alone, attention_settings, random_frames
 
 FRAME, QUERY, EMBEDDING = 6, 5, 4
-every_kind = pytest.mark.parametrize("kind", ATTENTION_CLASSES)
+every_kind = pytest.mark.parametrize("kind", ATTENTION_KINDS)
 pytestmark = pytest.mark.usefixtures("no_grad")
 
 
 def build(kind, **changes):
     torch.manual_seed(0)
     settings = {key: changes.get(key, value) for key, value in attention_settings(kind).items()}
-    return RecurrentAttention(ATTENTION_CLASSES[kind](**settings), FRAME, QUERY, EMBEDDING)
+    return RecurrentAttention(ATTENTION_KINDS[kind](**settings), FRAME, QUERY, EMBEDDING)
 
 
 def run(attention, encoded, queries, embeddings):
@@ -31,39 +32,8 @@ def run(attention, encoded, queries, embeddings):
     return [torch.stack(column) for column in zip(*outputs, strict=True)]
 
 
-def renamed(theirs, kind):
-    """ESPnet's weights under our names. It keeps a module for each head, which we join."""
-
-    def heads(module, part="weight"):
-        return [
-            x for name, x in sorted(theirs.items()) if name.startswith(f"{module}.") and name.endswith(part)
-        ]
-
-    filters = [F.pad(x, [(9 - x.size(-1)) // 2] * 2).flatten(1, 2) for x in heads("loc_conv")]
-    parts = {
-        "score.key.weight": heads("mlp_enc") + heads("mlp_k"),
-        "score.key.bias" if kind == "dot" else "score.query.bias": heads("mlp_enc", "bias")
-        + heads("mlp_q", "bias"),
-        "score.query.weight": heads("mlp_dec") + heads("mlp_q"),
-        "score.gain": heads("gvec"),
-        "history.filters.conv.weight": filters,
-        "history.projection": [x.T[None] for x in heads("mlp_att")],
-        "history.projection.weight": heads("wvec"),
-        "history.projection.bias": heads("wvec", "bias"),
-        "history.cell.weight_ih": heads("att_lstm", "ih"),
-        "history.cell.weight_hh": heads("att_lstm", "hh"),
-        "reweighting.agent.weight": heads("mlp_ta"),
-        "reweighting.agent.bias": heads("mlp_ta", "bias"),
-        "value.weight": heads("mlp_v"),
-        "output.weight": heads("mlp_o"),
-    }
-    if kind == "dot":
-        parts["score.query.bias"] = heads("mlp_dec", "bias")
-    return {name: torch.cat(tensors) for name, tensors in parts.items() if tensors}
-
-
 def test_there_are_fourteen():
-    assert len(ATTENTION_CLASSES) == 14
+    assert len(ATTENTION_KINDS) == 14
 
 
 @every_kind
@@ -72,7 +42,9 @@ def test_five_steps_match_espnet(kind):
         stored = {name: torch.from_numpy(file[name]) for name in file}
     theirs = {name.partition("/")[2]: x for name, x in stored.items() if name.startswith(f"{kind}/")}
     attention = build(kind, max_shift=1)
-    attention.load_state_dict(dict(attention.named_buffers()) | renamed(theirs, kind))
+    renaming = Renaming(theirs)
+    rename_attention(renaming, "", "", kind)
+    attention.load_state_dict(dict(attention.named_buffers()) | renaming.ours)
     encoded = Padded(stored["frames"], torch.tensor([11, 11]))
     contexts, weights = run(
         attention, encoded, stored["queries"][:, :, None], stored["embeddings"][:, :, None]

@@ -3,13 +3,14 @@ from pathlib import Path
 import pytest
 import torch
 
+from asrtool.attention.recurrent import ATTENTION_KINDS
 from asrtool.config import load_config
 from asrtool.data.tokens import Vocabulary
 from asrtool.decoding import search
 from asrtool.models.model import Model
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.optimizers import build_optimizers
-from tests.tiny import ATTENTION_CLASSES, random_frames, targets_of
+from tests.tiny import random_frames, targets_of
 
 ROOT = Path(__file__).parents[2]
 FAMILIES = ["conformer", "deepspeech2", "e_branchformer", "jasper", "las", "rnnt", "transformer"]
@@ -43,7 +44,7 @@ def test_each_config_takes_a_training_step_and_decodes(path):
     assert [len(hypotheses) for hypotheses in found] == [1, 1]
 
 
-@pytest.mark.parametrize("kind", ATTENTION_CLASSES)
+@pytest.mark.parametrize("kind", ATTENTION_KINDS)
 def test_one_setting_swaps_the_attention(kind):
     config = load_config(ExperimentConfig, ROOT / "conf/las.yaml", [f"model.decoder.attention.kind={kind}"])
     assert config.model.decoder.attention.kind == kind

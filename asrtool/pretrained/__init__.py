@@ -1,0 +1,45 @@
+"""Other toolkits' checkpoints on our own models: a config translation and a key renaming for each source."""
+
+import os
+import re
+from pathlib import Path
+
+from asrtool.errors import UserError
+from asrtool.modeldir import CONFIG, WEIGHTS, System, load_system
+
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+HUB_FILES = ["*.json", "model*.safetensors"]
+
+
+def locate(model: str | os.PathLike[str]) -> Path:
+    """A path as it is, or the local copy of a Hugging Face name, which is downloaded on first use."""
+    path = Path(model)
+    # A misspelt path under an existing folder must not be sent to the Hub.
+    if path.exists() or path.parent.exists() or not HUB_NAME.fullmatch(str(model)):
+        return path
+    from asrtool.pretrained.hub import download
+
+    return download(str(model), HUB_FILES)
+
+
+def load_model(model: str | os.PathLike[str]) -> System:
+    """A model directory, a Hugging Face name or folder, or an ESPnet2 experiment directory or checkpoint."""
+    path = locate(model)
+    if (path / "config.json").is_file():
+        from asrtool.pretrained import parakeet, whisper
+        from asrtool.pretrained.translate import read_json
+
+        kind = read_json(path / "config.json").get("model_type")
+        importers = {"parakeet_ctc": parakeet.load, "parakeet_tdt": parakeet.load, "whisper": whisper.load}
+        if kind not in importers:
+            raise UserError(
+                f"{model}: model_type '{kind}' is not supported; these are: {', '.join(importers)}"
+            )
+        return importers[kind](path)
+    if path.suffix == ".pth" or (
+        (path / CONFIG).is_file() and any(path.glob("*.pth")) and not (path / WEIGHTS).exists()
+    ):
+        from asrtool.pretrained import espnet
+
+        return espnet.load(path)
+    return load_system(path)

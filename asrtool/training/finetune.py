@@ -1,0 +1,137 @@
+"""Starting from another model: its settings, its tokens, and those of its weights that still fit."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from asrtool.config import differences, load_config, load_settings
+from asrtool.data.tokens import Tokenizer, build_tokenizer
+from asrtool.errors import UserError, name_some
+from asrtool.modeldir import System
+from asrtool.models.model import Model, is_by_token
+from asrtool.pretrained import load_model
+from asrtool.training.config import ExperimentConfig
+
+log = logging.getLogger(__name__)
+
+E = TypeVar("E", bound=ExperimentConfig)
+
+HEADS = ("ctc", "decoder", "transducer")
+MOST_UNKNOWN = 0.02  # of the training words
+# What may differ from the source in the parts that are taken over: the rest would change their meaning.
+ADJUSTABLE = ("dropout", "subsampler.window")
+
+
+def load_experiment(
+    cls: type[E], path: Path | None, overrides: Sequence[str], init: str | None = None
+) -> tuple[E, System | None]:
+    """The config, laid over the settings of the model that its `init` names; and that model."""
+    overrides = [*overrides, f"init={json.dumps(init, ensure_ascii=False)}"] if init else overrides
+    name = load_settings(cls, path, overrides).get("init")
+    if not isinstance(name, str):
+        return load_config(cls, path, overrides), None
+    source = load_model(name)
+    inherited = source.config.settings()
+    config = load_config(cls, path, overrides, inherited)
+    for key, (theirs, ours) in differences(inherited, config.settings()).items():
+        part = key.removeprefix("model.").split(".")[0]
+        if (
+            part not in ("tokens", "decode", *HEADS)
+            and key.split(".")[0] in inherited
+            and not key.endswith(ADJUSTABLE)
+        ):
+            raise UserError(
+                f"{name} has {key} = {theirs}, and the config has {ours}; its weights suit only its own "
+                "features and encoder, so leave those out of the config"
+            )
+    return config, source
+
+
+def choose_tokens(
+    config: ExperimentConfig, source: System | None, texts: Sequence[str]
+) -> tuple[ExperimentConfig, Tokenizer]:
+    """The source's tokens, unless the config asks for others."""
+    decoder = config.model.decoder
+    if source is None or config.train.new_tokens or config.tokens != source.config.tokens:
+        if decoder and decoder.prompt:  # it is spelt in the old tokens
+            model = config.model.model_copy(update={"decoder": decoder.model_copy(update={"prompt": None})})
+            config = config.model_copy(update={"model": model})
+        return config, build_tokenizer(config.tokens, texts)
+    if decoder and decoder.prompt and decoder.prompt.languages and not config.decode.language:
+        raise UserError(
+            f"{config.init} must be told the data's language: add --set decode.language=en, or another"
+        )
+    _check_spelling(source.tokenizer, texts)
+    return config, source.tokenizer
+
+
+def _check_spelling(tokenizer: Tokenizer, texts: Sequence[str]) -> None:
+    if "<unk>" not in tokenizer.pieces:
+        return
+    unknown = tokenizer.pieces.index("<unk>")
+    counts = Counter(word for text in texts for word in text.split())
+    unspelt = [word for word in counts if word != "<unk>" and unknown in tokenizer.encode(word)]
+    share = sum(counts[word] for word in unspelt) / max(counts.total(), 1)
+    message = f"the source's tokens cannot spell {share:.1%} of the training words: {name_some(unspelt)}"
+    if share > MOST_UNKNOWN:
+        raise UserError(
+            f"{message}; write the text as the source does, or learn new tokens with "
+            "--set train.new_tokens=true --set 'tokens={kind: unigram, size: 500}'"
+        )
+    if share:
+        log.warning(f"{message}; they are trained as <unk>")
+
+
+@torch.no_grad()
+def copy_weights(source: System, system: System) -> None:
+    """All below the heads, and each head that has kept its shape, with the rows of the tokens in both."""
+    old_rows = {piece: row for row, piece in enumerate(source.tokenizer.pieces)}
+    rows = {row: old_rows[piece] for row, piece in enumerate(system.tokenizer.pieces) if piece in old_rows}
+    old, new = source.tokenizer.vocabulary, system.tokenizer.vocabulary
+    rows |= {new.start: old.start, new.end: old.end, new.blank: old.blank}
+    if system.tokenizer is source.tokenizer:
+        rows = {row: row for row in range(new.size)}
+    else:
+        log.info(f"{len(rows)} of the {new.size} new tokens keep the source's weights")
+
+    theirs = source.model.state_dict()
+    for part, module in system.model.named_children():
+        ours = module.state_dict(prefix=f"{part}.")
+        if not all(name in theirs and _fits(name, weight, theirs[name]) for name, weight in ours.items()):
+            log.info(f"model.{part} is not the source's, and starts from random weights")
+            continue
+        for name, weight in ours.items():
+            if is_by_token(name):
+                weight[list(rows)] = theirs[name][list(rows.values())].to(weight)
+            else:
+                weight.copy_(theirs[name])
+
+
+def _fits(name: str, ours: Tensor, theirs: Tensor) -> bool:
+    skipped = int(is_by_token(name))
+    return ours.shape[skipped:] == theirs.shape[skipped:]
+
+
+def freeze(model: Model, patterns: Sequence[str]) -> None:
+    """Keep the weights whose names match a shell pattern, or lie under a module that does."""
+    weights: dict[str, nn.Parameter] = dict(model.named_parameters())
+    for pattern in patterns:
+        matching = [
+            name for name in weights if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+        ]
+        if not matching:
+            parts = list(dict.fromkeys(".".join(name.split(".")[:3]) for name in weights))
+            raise UserError(
+                f"train.freeze: no weight matches '{pattern}'; names start {name_some(parts, 12)}"
+            )
+        for name in matching:
+            weights[name].requires_grad_(False)
+    if not any(weight.requires_grad for weight in weights.values()):
+        raise UserError("train.freeze covers every weight, so nothing would be trained; narrow it")

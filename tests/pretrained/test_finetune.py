@@ -1,0 +1,107 @@
+import json
+
+import pytest
+import soundfile
+import torch
+
+from asrtool import Recognizer, UserError
+from asrtool.pretrained import load_model
+from tests.pretrained.sources import audio
+
+CONFIG = """
+augment: {specaugment: null}
+train: {epochs: 1, precision: fp32, attention_plots: 0, optimizer: {lr: 1e-9}, schedule: {final: 1}}
+"""
+
+
+@pytest.fixture
+def tune(checkpoint, command, tmp_path):
+    """Fine-tunes a tiny checkpoint on two clips. Gives it before and after."""
+
+    def run(name, *overrides, text="ABC DE"):
+        soundfile.write(tmp_path / "a.wav", audio().repeat(2), 16000)
+        (tmp_path / "wav.scp").write_text(f"u1 {tmp_path}/a.wav\nu2 {tmp_path}/a.wav\n")
+        (tmp_path / "text").write_text(f"u1 {text}\nu2 {text}\n")
+        (tmp_path / "tune.yaml").write_text(CONFIG)
+        source = checkpoint(name)
+        settings = ["--init", source, *(word for override in overrides for word in ("--set", override))]
+        command("feats", tmp_path, tmp_path / "feats", "--config", tmp_path / "tune.yaml", *settings)
+        command("train", tmp_path / "tune.yaml", tmp_path / "feats", tmp_path, tmp_path / "exp", *settings)
+        return load_model(source), load_model(tmp_path / "exp/model")
+
+    return run
+
+
+def changed(source, tuned):
+    before = dict(source.model.named_parameters())
+    weights = tuned.model.named_parameters()
+    return {
+        n
+        for n, x in weights
+        if n not in before or x.shape != before[n].shape or not x.allclose(before[n], atol=1e-6)
+    }
+
+
+def test_the_sources_settings_tokens_statistics_and_weights_are_the_start(tune):
+    source, tuned = tune("espnet_conformer_legacy")
+    assert (tuned.config, tuned.tokenizer.pieces) == (source.config, source.tokenizer.pieces)
+    assert torch.equal(tuned.model.normalizer.deviation, source.model.normalizer.deviation)
+    assert not changed(source, tuned)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("whisper", ["decode.language=ko"]),
+        ("whisper", ["decode.language=en", "model.subsampler.window=null"]),
+        ("parakeet_ctc", ["decode.search=beam"]),
+        (
+            "parakeet_tdt",
+            ["model.transducer.durations=[]", "model.transducer.dropout=0", "decode.search=beam"],
+        ),
+    ],
+)
+def test_each_source_learns_a_transcript(name, settings, tune, tmp_path):
+    tune(name, *settings, "train.epochs=40", "train.optimizer.lr=0.03", "model.encoder.dropout=0", text="BC")
+    records = [json.loads(line) for line in (tmp_path / "exp/log.jsonl").read_text().splitlines()]
+    assert records[-1]["dev_loss"] < records[0]["dev_loss"] / 3
+    assert Recognizer.load(tmp_path / "exp/model").transcribe(tmp_path / "a.wav").text == "bc"
+
+
+def test_a_new_vocabulary_keeps_the_rows_of_shared_tokens(tune):
+    source, tuned = tune("espnet_transformer", "train.new_tokens=true", text="EXE B")
+    assert tuned.tokenizer.pieces[3:] == ["<space>", "B", "E", "X"]
+    for name in changed(source, tuned):
+        old, new = source.model.get_parameter(name), tuned.model.get_parameter(name)
+        for row, piece in enumerate(tuned.tokenizer.pieces[:-1]):
+            torch.testing.assert_close(new[row], old[source.tokenizer.pieces.index(piece)])
+    assert len(changed(source, tuned)) == 5
+
+
+def test_an_encoder_goes_under_a_new_head(tune):
+    source, tuned = tune("parakeet_tdt", "model.transducer=null", "model.ctc={}", "tokens={kind: char}")
+    assert changed(source, tuned) == {"ctc.classifier.weight", "ctc.classifier.bias"}
+
+
+def test_frozen_parts_keep_their_weights_and_statistics(tune):
+    source, tuned = tune("parakeet_ctc", "train.freeze=[subsampler, '*.blocks.0']", "train.optimizer.lr=0.01")
+    before, after = source.model.state_dict(), tuned.model.state_dict()
+    moved = {".".join(name.split(".")[:3]) for name in before if not torch.equal(before[name], after[name])}
+    assert {name for name in moved if not name.startswith(("ctc", "encoder.input"))} == {"encoder.blocks.1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "text", "cause"),
+    [
+        ("parakeet_ctc", ["features.bins=20"], "A", "features.bins = 16"),
+        ("parakeet_ctc", ["model.encoder.heads=1"], "A", "model.encoder.heads = 2"),
+        ("parakeet_ctc", ["train.freeze=[decoder]"], "A", "no weight matches 'decoder'"),
+        ("parakeet_ctc", ["train.freeze=['*']"], "A", "nothing would be trained"),
+        ("parakeet_ctc", [], "A XYZ", "cannot spell 50.0% of the training words: XYZ"),
+        ("parakeet_tdt", [], "A", r"durations=\[\]"),
+        ("whisper", [], "A", "decode.language"),
+    ],
+)
+def test_what_would_spoil_the_weights_is_refused(name, settings, text, cause, tune):
+    with pytest.raises(UserError, match=cause):
+        tune(name, *settings, text=text)

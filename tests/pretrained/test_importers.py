@@ -1,0 +1,188 @@
+import os
+import socket
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from asrtool import Recognizer, UserError
+from asrtool.data.tables import read_table
+from asrtool.decoding import DecodeConfig, search
+from asrtool.features.spectral import compute_features
+from asrtool.pretrained import load_model
+from asrtool.tensors import pad
+from tests.pretrained.sources import TOKENS, audio
+
+pytestmark = pytest.mark.usefixtures("no_grad")
+
+ESPNET = [
+    "transformer",
+    "transformer_post",
+    "conformer_legacy",
+    "conformer",
+    "e_branchformer",
+    "vgg_rnn",
+    "rnn",
+    "gru",
+]
+CASES = [f"espnet_{name}" for name in ESPNET] + ["parakeet_ctc", "parakeet_tdt", "whisper"]
+ESPNET_ORDER = [0, 1, 8, 2, 3, 4, 5, 6, 7]  # its id of each of our tokens
+
+
+def encode(system):
+    """Beside a longer utterance, as the peer's output for the clip alone must not depend on that."""
+    clips = [torch.from_numpy(audio()), torch.from_numpy(audio()).repeat(2)]
+    return system.model.encode(pad([compute_features(clip, system.config.features) for clip in clips]))
+
+
+def predictions(head, tokens):
+    state, rows = None, []
+    for token in [head.vocabulary.start, *tokens]:
+        prediction, state = head.predict(torch.tensor([[token]]), state)
+        rows.append(prediction[0, 0])
+    return torch.stack(rows)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_outputs_equal_the_sources_own(name, checkpoint, peer_outputs):
+    system = load_model(checkpoint(name))
+    model, encoded = system.model, encode(system)
+    theirs = {head: torch.tensor(values) for head, values in peer_outputs[name]["outputs"].items()}
+    frames, tokens = int(encoded.lengths[0]), TOKENS
+    if name.startswith("espnet"):
+        theirs = {head: values[:, ESPNET_ORDER] for head, values in theirs.items()}
+        tokens = [ESPNET_ORDER.index(token) for token in TOKENS]
+    if model.ctc:
+        # transformers keeps one frame of padding after a clip, and ESPnet none.
+        assert len(theirs["ctc"]) - frames in ((0,) if name.startswith("espnet") else (0, 1))
+        assert_close(model.ctc(encoded).values[0, :frames], theirs["ctc"][:frames], atol=2e-4, rtol=0)
+    if model.decoder:
+        inputs = torch.tensor([[model.vocabulary.start, *tokens]] * 2)
+        assert_close(model.decoder(encoded, inputs)[0].log_softmax(-1), theirs["decoder"], atol=2e-4, rtol=0)
+    if head := model.transducer:
+        pair = head.project(encoded)[0, :frames, None], predictions(head, tokens)
+        joint = theirs["joint"][:frames]
+        assert_close(head.joint(*pair), joint[..., :9].log_softmax(-1), atol=2e-4, rtol=0)
+        assert_close(head.frames_to_move(*pair), joint[..., 9:].argmax(-1))
+
+
+@pytest.mark.parametrize("name", ["espnet_rnn", "parakeet_ctc", "parakeet_tdt", "whisper"])
+def test_an_imported_directory_decodes_as_its_source(name, checkpoint, command, tmp_path):
+    source = checkpoint(name)
+    command("import", source, tmp_path / "model")
+    direct, imported = (Recognizer.load(model).transcribe(audio()) for model in (source, tmp_path / "model"))
+    assert direct == imported
+    assert direct.nbest[0][1] < 0
+    with pytest.raises(UserError, match="never written over"):
+        command("import", source, source)
+
+
+@pytest.mark.parametrize("blank_bias", [-1, 0.5, 3])
+def test_greedy_search_follows_the_durations(blank_bias, checkpoint):
+    system = load_model(checkpoint("parakeet_tdt"))
+    head, encoded = system.model.transducer, encode(system)
+    head.classifier.bias[head.vocabulary.blank] += blank_bias
+    for index, (found,) in enumerate(search(system.model, encoded, system.config.decode)):
+        frames, tokens, now = head.project(encoded)[index, : encoded.lengths[index]], [], 0
+        while now < len(frames) and len(tokens) < 3 * len(frames):
+            pair = frames[now], predictions(head, tokens)[-1]
+            token, move = int(head.joint(*pair).argmax()), int(head.frames_to_move(*pair))
+            tokens += [token] * (token != head.vocabulary.blank)
+            now += max(move, token == head.vocabulary.blank)
+        assert found.tokens == tuple(tokens)
+
+
+@pytest.mark.parametrize("language", ["en", "ko", None])
+def test_whisper_reads_its_prompt_and_writes_only_text(language, checkpoint):
+    system = load_model(checkpoint("whisper"))
+    decoder, encoded = system.model.decoder, encode(system)
+    first = decoder(encoded, torch.tensor([[9]] * 2))[0, 0]
+    tokens = [9, {"en": 10, "ko": 11, None: 10 + int(first[10:12].argmax())}[language], 12, 13]
+    while len(tokens) < 24 and tokens[-1] != 8:
+        allowed = torch.tensor([0, 1, 3, 4, 5, 6, 7] + [8] * (len(tokens) > 4))
+        tokens.append(int(allowed[decoder(encoded, torch.tensor([tokens] * 2))[0, -1, allowed].argmax()]))
+    found = search(system.model, encoded, DecodeConfig(search="greedy", language=language))[0][0]
+    assert found.tokens == tuple(token for token in tokens[4:] if token != 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("whisper", {"language": "xx"}, "one of en ko"),
+        ("parakeet_ctc", {"language": "en"}, "takes none"),
+        ("parakeet_tdt", {"search": "beam"}, "durations"),
+    ],
+)
+def test_options_that_the_model_cannot_follow_are_refused(name, options, cause, checkpoint):
+    with pytest.raises(UserError, match=cause):
+        Recognizer.load(checkpoint(name)).transcribe(audio(), **options)
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        ("encoder_conf", "zero_triu", True),
+        ("encoder_conf", "macaron_style", False),
+        ("encoder_conf", "input_layer", "conv2d6"),
+        ("encoder_conf", "a_new_option", 1),
+        ("decoder_conf", "qk_norm", True),
+        ("frontend_conf", "htk", True),
+        ("normalize_conf", "norm_means", False),
+        (None, "frontend", "s3prl"),
+        (None, "decoder", "transducer"),
+        (None, "token_type", "phn"),
+    ],
+)
+def test_an_espnet_option_that_is_not_implemented_is_refused_by_name(section, key, value, checkpoint):
+    def change(files, weights):
+        (files["config.yaml"][section] if section else files["config.yaml"])[key] = value
+
+    with pytest.raises(UserError, match=f"{key}.* not implemented"):
+        load_model(checkpoint("espnet_conformer", change))
+
+
+@pytest.mark.parametrize("name", ["espnet_conformer", "parakeet_ctc", "whisper"])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda _, weights: weights.update({"adapter.weight": torch.ones(2)}), "adapter.weight"),
+        (lambda _, weights: weights.pop(next(n for n in weights if "norm" in n and "weight" in n)), "lack"),
+    ],
+)
+def test_weights_are_loaded_strictly(name, change, cause, checkpoint):
+    with pytest.raises(UserError, match=cause):
+        load_model(checkpoint(name, change))
+
+
+def test_a_checkpoint_with_more_than_tensors_is_not_unpickled(checkpoint):
+    with pytest.raises(UserError, match="more than tensors"):
+        load_model(checkpoint("espnet_gru", lambda _, weights: weights.update(extra=range(3))))
+
+
+def test_espnet_subwords_round_trip_in_the_vocabularys_case(checkpoint):
+    def change(files, weights):
+        files["config.yaml"] |= {"token_type": "bpe"}
+        files["config.yaml"]["token_list"][2:-1] = ["▁AB", "▁", "A", "B", "C", "BC"]
+
+    tokenizer = load_model(checkpoint("espnet_gru", change)).tokenizer
+    ids = tokenizer.encode("ab  cbc")
+    assert [tokenizer.pieces[index] for index in ids] == ["▁AB", "▁", "C", "BC"]
+    assert tokenizer.decode(ids) == "AB CBC"
+
+
+def test_a_hub_name_without_network_or_cache_gives_one_message(asrtool, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hub = {"HF_HUB_CACHE": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        done = asrtool("decode", "someone/model", "a.wav", fails=True, env=os.environ | hub, cwd=tmp_path)
+    assert len(done.stderr.splitlines()) == 1
+    assert "someone/model: there is no such folder, and it could not be downloaded" in done.stderr
+
+
+def test_the_real_espnet_model_gives_espnets_transcripts(real_data):
+    theirs = read_table(real_data / "espnet-an4/test.text")
+    paths = [
+        real_data / "an4/wav/an4test_clstk" / "{0}/{1}-{0}-b.wav".format(*key.split("-")) for key in theirs
+    ]
+    ours = Recognizer.load(real_data / "espnet-an4", precision="fp32").transcribe(paths)
+    assert sum(a.text == b for a, b in zip(ours, theirs.values(), strict=True)) >= 128

@@ -1,0 +1,30 @@
+"""The published checkpoints against transformers' transcripts of real speech."""
+
+import pytest
+
+from asrtool import Recognizer
+from asrtool.data.tables import read_table
+
+pytestmark = pytest.mark.pretrained
+
+
+@pytest.mark.parametrize("name", ["parakeet-ctc-0.6b", "parakeet-tdt-0.6b-v3"])
+def test_parakeet_gives_transformers_transcripts(name, real_data):
+    theirs = read_table(real_data / f"hypotheses/test-other-50.{name}.hyp")
+    paths = sorted(real_data.glob("LibriSpeech/test-other/*/*/*.flac"))
+    ours = Recognizer.load(f"nvidia/{name}", precision="fp32").transcribe(paths)
+    differing = [
+        path.stem for path, found in zip(paths, ours, strict=True) if found.text != theirs[path.stem]
+    ]
+    assert len(paths) == 50
+    assert len(differing) <= 1, differing
+
+
+def test_whisper_detects_the_language(real_data):
+    recognizer = Recognizer.load("openai/whisper-tiny", precision="fp32")
+    english = real_data / "LibriSpeech/test-other/1688/142285/1688-142285-0002.flac"
+    mandarin = min(real_data.glob("commonvoice/zh-CN/clips/*.mp3"))
+    detected = recognizer.transcribe([english, mandarin])
+    assert detected[0].text == "You don't mean that you thought me so silly."
+    assert detected[1].text == recognizer.transcribe(mandarin, language="zh").text
+    assert sum("\u4e00" <= character <= "\u9fff" for character in detected[1].text) > 3
