@@ -1,3 +1,4 @@
+# The recipe's default. AN4 is 100 words, mostly letters and numbers, so whole words are the tokens.
 features: {kind: fbank, bins: 40}
 tokens: {kind: word}
 augment:
@@ -6,10 +7,11 @@ augment:
 model:
   normalize: utterance_mean
   subsampler: {kind: conv2d, channels: [16, 32]}
-  encoder: {kind: conformer, layers: 4, dim: 96, heads: 2, feed_forward: 192, kernel: 15, conv_norm: layer, dropout: 0.1}
-  ctc: {}
+  encoder: {kind: conformer, layers: 4, dim: 96, heads: 2, feed_forward: 192, kernel: 15, conv_norm: layer}
+  decoder: {kind: transformer, layers: 1, dim: 96, heads: 2, feed_forward: 192, dropout: 0.1}
+  ctc: {weight: 0.5}
 train:
-  epochs: 10
+  epochs: 20
   batch_seconds: 40
   optimizer: {kind: muon, lr: 5e-3, weight_decay: 0.1}
   schedule: {kind: linear, warmup: 0.05}

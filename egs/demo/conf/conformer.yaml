@@ -1,3 +1,4 @@
+# A Conformer with CTC and an attention decoder, small enough to train in about a minute on a CPU.
 features: {kind: fbank, bins: 40}
 tokens: {kind: word}
 augment:
@@ -6,11 +7,12 @@ augment:
 model:
   normalize: utterance_mean
   subsampler: {kind: conv2d, channels: [16, 32]}
-  encoder: {kind: conformer, layers: 4, dim: 96, heads: 2, feed_forward: 192, kernel: 15, conv_norm: layer, dropout: 0.1}
-  ctc: {}
+  encoder: {kind: conformer, layers: 3, dim: 96, heads: 2, feed_forward: 192, kernel: 15, conv_norm: layer}
+  decoder: {kind: transformer, layers: 1, dim: 96, heads: 2, feed_forward: 192, dropout: 0.1}
+  ctc: {weight: 0.5}
 train:
-  epochs: 10
-  batch_seconds: 40
+  epochs: 7
+  batch_seconds: 20
   optimizer: {kind: muon, lr: 5e-3, weight_decay: 0.1}
   schedule: {kind: linear, warmup: 0.05}
   select_by: last
