@@ -3,8 +3,8 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from asrtool.errors import UserError
@@ -17,11 +17,24 @@ def atomic_file(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.partial")
     try:
         yield scratch
-        with scratch.open("rb") as file:
-            os.fsync(file.fileno())
+        _sync(scratch)
         scratch.replace(path)
+        with suppress(OSError):  # some network file systems cannot sync a folder
+            _sync(path.parent)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk names no file
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    """Wait until it is on the disk, where it outlives the machine."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -38,24 +51,37 @@ def atomic_directory(path: Path) -> Iterator[Path]:
     scratch.mkdir(parents=True)
     try:
         yield scratch
+        for file in filter(Path.is_file, scratch.rglob("*")):
+            _sync(file)
         if path.exists():
             shutil.rmtree(old, ignore_errors=True)
             path.rename(old)
         scratch.rename(path)
         shutil.rmtree(old, ignore_errors=True)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager
-def exclusive_use(directory: Path) -> Iterator[None]:
-    """Keep other runs out of a directory. The system frees the lock however the process ends."""
-    directory.mkdir(parents=True, exist_ok=True)
-    with (directory / ".lock").open("w") as lock:
+def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Hold a lock, waiting for it if need be. The system frees it however the process ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UserError(
-                f"{directory}: another run is using this directory; wait for it, or choose another"
-            ) from None
+            on_wait()
+            fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def exclusive_use(directory: Path) -> AbstractContextManager[None]:
+    """Keep other runs out of a directory."""
+
+    def refuse() -> None:
+        raise UserError(f"{directory}: another run is using this directory; wait for it, or choose another")
+
+    return locked(directory / ".lock", refuse)

@@ -28,6 +28,12 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def count_gpus(name: str) -> int:
+    """How many GPUs processes may spread over when they are asked for this device."""
+    device = choose_device(name)
+    return torch.cuda.device_count() if device.type == "cuda" and device.index is None else 0
+
+
 def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -40,3 +46,10 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision not in ("fp32", "bf16"):
         raise UserError(f"unknown precision '{precision}'; use auto, fp32 or bf16")
     return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Torch's CPU allocator, cuBLAS and cuDNN raise a plain RuntimeError.
+    signs = ("can't allocate memory", "bad_alloc", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+    typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return typed or any(sign in str(error) for sign in signs)

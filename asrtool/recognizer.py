@@ -1,45 +1,56 @@
-"""The Python interface, which `asrtool decode` calls too."""
+"""The Python interface, which `asrtool decode` and `asrtool align` call too."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, overload
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from asrtool.config import parse_config
-from asrtool.data.audio import ReadOptions, to_mono
+from asrtool.data.audio import ReadOptions
 from asrtool.data.batches import sorted_batches
 from asrtool.data.datadir import Utterance, read_data_dir, utterances_of_files
 from asrtool.data.parallel import map_utterances
 from asrtool.decoding import DecodeConfig, search, search_weights
 from asrtool.errors import UserError, name_some
+from asrtool.features.pauses import Span
 from asrtool.features.source import FeatureSource, match_features
-from asrtool.features.spectral import compute_features
-from asrtool.hardware import choose_device, choose_dtype
-from asrtool.modeldir import System, load_system
+from asrtool.forcing import deal_words, force_words
+from asrtool.hardware import choose_device, is_out_of_memory
+from asrtool.longform import (
+    Limits,
+    Source,
+    find_pieces,
+    samples_of_array,
+    source_of_samples,
+    source_of_utterance,
+)
+from asrtool.modeldir import System
+from asrtool.pretrained import load_model
+from asrtool.quantize import set_precision
 from asrtool.search.beam import Hypothesis
 from asrtool.tensors import Padded, pad
+from asrtool.timing import can_time_words, time_hypothesis
+from asrtool.transcript import Piece, Transcript, join_transcripts, join_words
+
+log = logging.getLogger(__name__)
 
 Audio = str | os.PathLike[str] | np.ndarray | Tensor
 
-MAX_SECONDS = 400  # attention's memory grows with the square of the length
-# Below this many weights the products are too small for bf16 to repay compiling its kernels on a CPU.
-SMALL_MODEL = 5_000_000
+GREEDY_SETTINGS = ("max_length_ratio", "batch_seconds", "piece_seconds", "language")
 
 
-@dataclass(frozen=True)
-class Transcript:
-    text: str
-    nbest: tuple[tuple[str, float], ...]  # texts with their scores, best first
-    seconds: float  # of audio
-    truncated: bool  # the length limit ended the search, so words may be missing
+class Request(DecodeConfig):
+    """The search settings, and what else a caller wants of one run."""
 
-    def __str__(self) -> str:
-        return self.text
+    word_times: bool = False
 
 
 class Recognizer:
@@ -50,24 +61,22 @@ class Recognizer:
 
     def __init__(self, system: System) -> None:
         self.system = system
+        self.frame_seconds = system.config.features.frame_shift_ms / 1000
 
     @classmethod
     def load(cls, model: str | os.PathLike[str], device: str = "auto", precision: str = "auto") -> Self:
-        """`device` is auto, cpu, cuda or cuda:N; `precision` is auto, fp32 or bf16."""
-        place, system = choose_device(device), load_system(Path(model))
-        small = sum(weight.numel() for weight in system.model.parameters()) < SMALL_MODEL
-        dtype = choose_dtype("fp32" if precision == "auto" and small else precision, place)
-        for part in system.model.children():
-            part.to(place, torch.float32 if part is system.model.normalizer else dtype)
+        """`device` is auto, cpu, cuda or cuda:N; `precision` is auto, fp32, bf16 or int8."""
+        place, system = choose_device(device), load_model(model)
+        set_precision(system.model, precision, place)
         return cls(system)
 
-    def configure(self, **options: Any) -> DecodeConfig:
+    def configure(self, **options: Any) -> Request:
         """The model's own search settings, changed by those options that are not None."""
         given = {name: value for name, value in options.items() if value is not None}
         stored = self.system.config.decode.settings()
         if given.get("search") == "greedy":
-            stored = {key: stored[key] for key in ("max_length_ratio", "batch_seconds")}
-        config = parse_config(DecodeConfig, stored | given, "search options")
+            stored = {key: stored[key] for key in GREEDY_SETTINGS}
+        config = parse_config(Request, stored | given, "search options")
         search_weights(self.system.model, config)
         return config
 
@@ -85,21 +94,48 @@ class Recognizer:
         """Transcribe a file or an array; or a list of them, in batches and in order.
 
         An array is [samples] or [samples, channels], of floats in -1..1 or of signed integers at full
-        scale, at `sample_rate` (by default the model's). `options` are the fields of `DecodeConfig`.
+        scale, at `sample_rate` (by default the model's). `options` are the fields of `DecodeConfig`,
+        and `word_times=True`, which fills in `Transcript.words`.
         """
         if isinstance(audio, str | os.PathLike | np.ndarray | Tensor):
             return self.transcribe([audio], sample_rate, **options)[0]
-        config, source = self.configure(**options), FeatureSource(self.system.config.features, ReadOptions())
-        readers = [_reader(item, sample_rate, source) for item in audio]
-        frames = {index: count for index, (count, _) in enumerate(readers)}
-        _refuse_long({f"input {index}": count for index, count in frames.items()}, source)
+        config = self.configure(**options)
+        inputs = [self._prepare(item, sample_rate) for item in audio]
         results: dict[int, Transcript] = {}
-        for batch in sorted_batches(
-            [count * source.frame_seconds for count in frames.values()], config.batch_seconds
-        ):
-            transcripts = self.transcribe_features([readers[index][1]() for index in batch], config)
-            results.update(zip(batch, transcripts, strict=True))
-        return [results[index] for index in frames]
+        for batch in self._batches([frames for frames, _ in inputs], config):
+            cut = [self._cut(inputs[index][1](), config) for index in batch]
+            results.update(zip(batch, self._transcribe(cut, config), strict=True))
+        return [results[index] for index in range(len(inputs))]
+
+    def align(self, audio: Audio, text: str, sample_rate: int | None = None, **options: Any) -> Transcript:
+        """Time the words of `text` in a file or an array of any length."""
+        return self.align_source(self._prepare(audio, sample_rate)[1](), text, self.configure(**options))
+
+    def align_source(self, source: Source, text: str, config: Request) -> Transcript:
+        """Where there are several pieces, a first pass of recognition shows which words are in which."""
+        self.check_aligns()
+        spans = self._cut(source, config)[1]
+        heard = [""] * len(spans)
+        if len(spans) > 1:
+            quick = self.configure(search="greedy", batch_seconds=config.batch_seconds)
+            heard = [part.text for part in self._transcribe_pieces([(source, s) for s in spans], quick)]
+        parts = []
+        for span, given in zip(spans, deal_words(text, heard), strict=True):
+            if given:
+                features, start = source.features(span), source.time_of(span)
+                with torch.inference_mode():
+                    encoded = self.encode([features]) if self._gives_frames([features])[0] else None
+                    words = force_words(
+                        self.system, encoded, given, len(features) * self.frame_seconds, start
+                    )
+                piece = Piece(join_words(given), words[0].start, words[-1].end)
+                parts.append(Transcript(piece.text, (), 0, False, (piece,), words).moved(start, source.speed))
+        joined = join_transcripts(parts, source.frames * self.frame_seconds, nbest=0, timed=True)
+        return replace(joined, text=" ".join(text.split()), nbest=())
+
+    def check_aligns(self) -> None:
+        if not can_time_words(self.system.model):
+            raise UserError("this model has no CTC or transducer head, so it cannot align; use one that has")
 
     def read_inputs(self, inputs: Sequence[Path]) -> list[Utterance]:
         """The utterances of data directories and audio files."""
@@ -116,74 +152,122 @@ class Recognizer:
     def plan(
         self, utterances: Sequence[Utterance], config: DecodeConfig, options: ReadOptions
     ) -> list[list[Utterance]]:
-        """Batches, longest first. Making them opens every input, so faults show before the work starts."""
-        source = FeatureSource(self.system.config.features, options)
-        counted = list(map_utterances(source.count_frames, utterances, options.skip_bad))
-        _refuse_long({utterance.id: frames for utterance, frames in counted}, source)
-        batches = sorted_batches(
-            [frames * source.frame_seconds for _, frames in counted], config.batch_seconds
-        )
-        return [[counted[index][0] for index in batch] for batch in batches]
+        """Batches, longest first, with true durations. Every input is opened, so faults show at the start."""
+        reader = FeatureSource(self.system.config.features, options)
+        counted = list(map_utterances(reader.count_frames, utterances, options.skip_bad))
+        timed = [replace(utterance, duration=frames * self.frame_seconds) for utterance, frames in counted]
+        batches = self._batches([frames for _, frames in counted], config)
+        return [[timed[index] for index in batch] for batch in batches]
 
     def decode(
-        self, batches: Iterable[Sequence[Utterance]], config: DecodeConfig, options: ReadOptions
+        self, batches: Iterable[Sequence[Utterance]], config: Request, options: ReadOptions
     ) -> Iterator[dict[str, Transcript]]:
         """Each batch's transcripts, by utterance id."""
-        source = FeatureSource(self.system.config.features, options)
-        for batch in batches:
-            read = {u.id: features for u, features in map_utterances(source.read, batch, options.skip_bad)}
-            yield dict(zip(read, self.transcribe_features(list(read.values()), config), strict=True))
+        reader = FeatureSource(self.system.config.features, options)
 
-    def transcribe_features(self, features: Sequence[Tensor], config: DecodeConfig) -> list[Transcript]:
-        """Transcribe matrices [T, F] as one batch. One that is too short to give a frame has no words."""
-        lengths = self.system.model.output_lengths(
-            torch.tensor([len(matrix) for matrix in features], dtype=torch.long)
-        )
-        audible = lengths.nonzero()[:, 0].tolist()
-        found = [[Hypothesis((), 0.0)] for _ in features]
-        if audible:
-            with torch.inference_mode():
-                lists = search(self.system.model, self.encode([features[index] for index in audible]), config)
-            for index, hypotheses in zip(audible, lists, strict=True):
-                found[index] = hypotheses
-        return [self._transcript(*pair) for pair in zip(found, map(len, features), strict=True)]
+        def cut(utterance: Utterance) -> tuple[Source, list[Span]]:
+            return self._cut(source_of_utterance(utterance, reader), config)
+
+        for batch in batches:
+            read = {u.id: pieces for u, pieces in map_utterances(cut, batch, options.skip_bad)}
+            yield dict(zip(read, self._transcribe(list(read.values()), config), strict=True))
+
+    def padded_seconds(self, seconds: float) -> float:
+        """How much audio the encoder reads for so much: Whisper pads everything to its window."""
+        window = getattr(self.system.model.subsampler, "window", None) or 0
+        return max(seconds, window * self.frame_seconds)
+
+    def limits(self, config: DecodeConfig) -> Limits:
+        return Limits.of(config.piece_seconds, self.system.model.max_frames, self.frame_seconds)
+
+    def transcribe_features(self, features: Sequence[Tensor], config: Request) -> list[Transcript]:
+        """Transcribe matrices [T, F] whole, as one batch. One too short to give a frame has no words."""
+        audible = self._gives_frames(features)
+        chosen = [matrix for matrix, gives in zip(features, audible, strict=True) if gives]
+        found = iter(self._search(chosen, config) if chosen else [])
+        return [
+            next(found) if gives else self._transcript([Hypothesis((), 0.0)], matrix)
+            for matrix, gives in zip(features, audible, strict=True)
+        ]
 
     def encode(self, features: Sequence[Tensor]) -> Padded:
         return self.system.model.encode(pad(features).to(self.system.model.device))
 
-    def _transcript(self, hypotheses: list[Hypothesis], frames: int) -> Transcript:
-        nbest = tuple((self.system.tokenizer.decode(h.tokens), h.score) for h in hypotheses)
-        seconds = frames * self.system.config.features.frame_shift_ms / 1000
-        if not hypotheses:
-            return Transcript("", nbest, seconds, truncated=True)
-        return Transcript(nbest[0][0], nbest, seconds, hypotheses[0].truncated)
-
-
-def _refuse_long(frames: dict[str, int], source: FeatureSource) -> None:
-    if long := [name for name, count in frames.items() if count * source.frame_seconds > MAX_SECONDS]:
-        raise UserError(
-            f"{name_some(long)}: longer than {MAX_SECONDS} s, the most that is decoded in one piece; "
-            "cut it with a `segments` file"
-        )
-
-
-def _reader(audio: Audio, sample_rate: int | None, source: FeatureSource) -> tuple[int, Callable[[], Tensor]]:
-    """An input's number of frames, and a function that gives its features."""
-    if isinstance(audio, str | os.PathLike):
+    def _prepare(self, audio: Audio, sample_rate: int | None) -> tuple[int, Callable[[], Source]]:
+        """An input's number of frames, and a function that opens it."""
+        reader = FeatureSource(self.system.config.features, ReadOptions())
+        if not isinstance(audio, str | os.PathLike):
+            samples = samples_of_array(audio, sample_rate, reader.audio_config().sample_rate)
+            opener = partial(source_of_samples, samples, reader.audio_config())
+            return opener().frames, opener
         (utterance,) = utterances_of_files([Path(audio)])
-        return source.count_frames(utterance), lambda: source.read(utterance)
-    config = source.audio_config()
-    array = audio.numpy(force=True) if isinstance(audio, Tensor) else np.asarray(audio)
-    if (
-        array.dtype.kind not in "if"
-        or array.ndim not in (1, 2)
-        or (array.ndim == 2 and array.shape[1] > len(array))
-    ):
-        raise UserError(
-            f"audio must be floats or signed integers, shaped [samples] or [samples, channels]; "
-            f"got {array.dtype} {list(array.shape)}"
+        frames = reader.count_frames(utterance)
+        return frames, partial(
+            source_of_utterance, replace(utterance, duration=frames * self.frame_seconds), reader
         )
-    if array.dtype.kind == "i":
-        array = array / -float(np.iinfo(array.dtype).min)
-    samples = to_mono(array, sample_rate or config.sample_rate, config.sample_rate)
-    return config.count_frames(len(samples)), lambda: compute_features(torch.tensor(samples), config)
+
+    def _batches(self, frames: Sequence[int], config: DecodeConfig) -> list[list[int]]:
+        seconds = [self.padded_seconds(count * self.frame_seconds) for count in frames]
+        return sorted_batches(seconds, config.batch_seconds)
+
+    def _cut(self, source: Source, config: DecodeConfig) -> tuple[Source, list[Span]]:
+        return source, find_pieces(source, self.limits(config))
+
+    def _transcribe(self, inputs: Sequence[tuple[Source, list[Span]]], config: Request) -> list[Transcript]:
+        """Transcribe the pieces of each source, and join them."""
+        parts = iter(self._transcribe_pieces([(s, span) for s, spans in inputs for span in spans], config))
+        timed, results = config.word_times and can_time_words(self.system.model), []
+        for source, spans in inputs:
+            moved = [next(parts).moved(source.time_of(span), source.speed) for span in spans]
+            results.append(join_transcripts(moved, source.frames * self.frame_seconds, config.nbest, timed))
+        return results
+
+    def _transcribe_pieces(self, pieces: Sequence[tuple[Source, Span]], config: Request) -> list[Transcript]:
+        """Features exist for one batch at a time."""
+        results: dict[int, Transcript] = {}
+        batches = self._batches([span.stop - span.start for _, span in pieces], config)
+        for batch in tqdm(
+            batches, "pieces", leave=False, delay=5, disable=None if len(batches) > 1 else True
+        ):
+            features = [source.features(span) for source, span in (pieces[index] for index in batch)]
+            results.update(zip(batch, self.transcribe_features(features, config), strict=True))
+        return [results[index] for index in range(len(pieces))]
+
+    def _gives_frames(self, features: Sequence[Tensor]) -> list[bool]:
+        lengths = torch.tensor([len(matrix) for matrix in features], dtype=torch.long)
+        return (self.system.model.output_lengths(lengths) > 0).tolist()
+
+    def _search(self, features: Sequence[Tensor], config: Request) -> list[Transcript]:
+        """A batch that does not fit in memory is done in halves."""
+        try:
+            with torch.inference_mode():
+                return self._search_at_once(features, config)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        # Outside the handler, whose traceback holds on to the failed batch's tensors.
+        if len(features) == 1:
+            raise UserError(
+                f"out of memory on {self.system.model.device} with one utterance of "
+                f"{len(features[0]) * self.frame_seconds:.1f} s; lower --beam or --piece-seconds"
+            )
+        log.warning("out of memory: halving a batch of %d; a lower --batch-seconds is faster", len(features))
+        half = len(features) // 2
+        return self._search(features[:half], config) + self._search(features[half:], config)
+
+    def _search_at_once(self, features: Sequence[Tensor], config: Request) -> list[Transcript]:
+        encoded, transcripts = self.encode(features), []
+        for row, hypotheses in enumerate(search(self.system.model, encoded, config)):
+            transcript = self._transcript(hypotheses, features[row])
+            if config.word_times and can_time_words(self.system.model) and transcript.text:
+                own = Padded(encoded.values[row, None], encoded.lengths[row, None])
+                words = time_hypothesis(self.system, own, hypotheses[0], transcript.seconds)
+                transcript = replace(transcript, words=words)
+            transcripts.append(transcript)
+        return transcripts
+
+    def _transcript(self, hypotheses: list[Hypothesis], features: Tensor) -> Transcript:
+        nbest = tuple((self.system.tokenizer.decode(h.tokens), h.score) for h in hypotheses)
+        text, seconds = nbest[0][0] if nbest else "", len(features) * self.frame_seconds
+        truncated = hypotheses[0].truncated if hypotheses else True
+        return Transcript(text, nbest, seconds, truncated, (Piece(text, 0, seconds),) if text else ())

@@ -1,19 +1,12 @@
-import json
-import logging
-import time
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from asrtool.cli.model_options import Device, Inputs, ModelDir
+from asrtool.cli.model_options import Cmd, Device, Inputs, Merge, ModelDir, Nj, PieceSeconds, Precision, Shard
 from asrtool.cli.options import AllowCommands, Channel, SkipBad
-from asrtool.errors import UserError, name_some
-
-if TYPE_CHECKING:
-    from asrtool.recognizer import Transcript
-
-log = logging.getLogger(__name__)
+from asrtool.errors import UserError
 
 
 def decode(
@@ -22,6 +15,9 @@ def decode(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write DIR/text, not standard output.")
     ] = None,
+    format: Annotated[
+        str, typer.Option(help="text; or, with times, ctm, json, srt or vtt, which go beside DIR/text.")
+    ] = "text",
     search: Annotated[
         str | None, typer.Option(help="beam, greedy, or rescore (CTC's n-best by the decoder).")
     ] = None,
@@ -36,26 +32,40 @@ def decode(
     min_length_ratio: Annotated[float | None, typer.Option(help="Fewest tokens to an encoder frame.")] = None,
     max_length_ratio: Annotated[float | None, typer.Option(help="Most tokens to an encoder frame.")] = None,
     batch_seconds: Annotated[float | None, typer.Option(help="Audio in a batch, padding included.")] = None,
-    precision: Annotated[str, typer.Option(help="auto, fp32 or bf16.")] = "auto",
+    piece_seconds: PieceSeconds = None,
+    language: Annotated[
+        str | None, typer.Option(help="For Whisper, such as en, ko or zh. [default: detected]")
+    ] = None,
+    precision: Precision = "auto",
     device: Device = "auto",
+    nj: Nj = 1,
+    cmd: Cmd = "local",
+    shard: Shard = None,
+    merge: Merge = False,
     channel: Channel = None,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Transcribe audio, as lines of `id text`.
+    """Transcribe audio of any length, as lines of `id text`.
 
     Search options default to the `decode` section of the model's config.
     """
-    from tqdm import tqdm
-
     from asrtool.data.audio import ReadOptions
-    from asrtool.data.tables import format_table
-    from asrtool.files import write_text
+    from asrtool.formats import Output
+    from asrtool.hardware import count_gpus
+    from asrtool.jobs.run import Sharding, run_job
+    from asrtool.pretrained import locate
     from asrtool.recognizer import Recognizer
+    from asrtool.transcription import DecodeJob
 
     if out and any((out / name).exists() for name in ("wav.scp", "feats.scp", "utt2spk")):
         raise UserError(f"--out {out}: this is a data directory, whose text would be lost; name another")
-    recognizer = Recognizer.load(model, device, precision)
+    output = Output(format, out, channel)
+    # A machine that only submits or merges needs no GPU.
+    gpus = count_gpus(device) if cmd == "local" and not merge else 0
+    sharding = Sharding(nj, cmd, shard, merge, sys.argv[1:], gpus)
+    model = locate(model)
+    recognizer = Recognizer.load(model, device if sharding.works_here else "cpu", precision)
     config = recognizer.configure(
         search=search,
         beam=beam,
@@ -65,47 +75,9 @@ def decode(
         min_length_ratio=min_length_ratio,
         max_length_ratio=max_length_ratio,
         batch_seconds=batch_seconds,
+        piece_seconds=piece_seconds,
+        language=language,
+        word_times=format != "text",
     )
-    started, options = time.monotonic(), ReadOptions(channel, allow_commands, skip_bad)
-    batches = recognizer.plan(recognizer.read_inputs(inputs), config, options)
-    transcripts: dict[str, Transcript] = {}
-    for batch in recognizer.decode(tqdm(batches, "decode", leave=False, disable=None), config, options):
-        transcripts |= batch
-    speed = _report(transcripts, time.monotonic() - started)
-
-    text = format_table(transcripts)
-    if out is None:
-        print(_format_nbest(transcripts) if config.nbest > 1 else text, end="")
-        return
-    (out / "nbest").unlink(missing_ok=True)
-    if config.nbest > 1:
-        write_text(out / "nbest", _format_nbest(transcripts))
-    write_text(out / "speed.json", json.dumps(speed) + "\n")
-    write_text(out / "text", text)
-
-
-def _format_nbest(transcripts: dict[str, "Transcript"]) -> str:
-    return "".join(
-        f"{key} {rank} {score:.4f} {text}".rstrip() + "\n"
-        for key in sorted(transcripts)
-        for rank, (text, score) in enumerate(transcripts[key].nbest, 1)
-    )
-
-
-def _report(transcripts: dict[str, "Transcript"], wall_seconds: float) -> dict[str, float]:
-    if cut := [key for key, transcript in transcripts.items() if transcript.truncated]:
-        log.warning(
-            f"{len(cut)} transcripts met a length limit (--max-length-ratio, --min-length-ratio or "
-            f"model.decoder.max_tokens) and may lack words: {name_some(sorted(cut))}"
-        )
-    seconds = sum(transcript.seconds for transcript in transcripts.values())
-    log.info(
-        f"decoded {len(transcripts)} utterances, {seconds:.1f} s of audio, in {wall_seconds:.2f} s: "
-        f"{seconds / wall_seconds:.0f} times real time"
-    )
-    return {
-        "utterances": len(transcripts),
-        "audio_seconds": round(seconds, 2),
-        "wall_seconds": round(wall_seconds, 3),
-        "times_real_time": round(seconds / wall_seconds, 1),
-    }
+    options = ReadOptions(channel, allow_commands, skip_bad)
+    run_job(DecodeJob(model, recognizer, precision, inputs, config, options, output), out, sharding)

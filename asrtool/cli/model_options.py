@@ -25,6 +25,10 @@ Inputs = Annotated[
     list[Path],
     typer.Argument(metavar="INPUT...", help="Data directories, or audio files (the id is the stem)."),
 ]
+Precision = Annotated[str, typer.Option(help="auto (the fastest that loses nothing), fp32, bf16 or int8.")]
+PieceSeconds = Annotated[
+    float | None, typer.Option(help="Cut long audio into pieces of at most this length.")
+]
 Nj = Annotated[int, typer.Option(min=1, max=100_000, help="Split the work into this many shards.")]
 Cmd = Annotated[
     str,

@@ -1,5 +1,6 @@
 """Batches of similar lengths, sized in padded seconds. A plan never opens audio."""
 
+import heapq
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,3 +34,14 @@ def shuffled_batches(
     jittered = np.asarray(seconds) * random.uniform(1 - LENGTH_JITTER, 1 + LENGTH_JITTER, len(seconds))
     batches = _cut(np.argsort(-jittered, kind="stable").tolist(), seconds, batch_seconds)
     return [batches[index] for index in random.permutation(len(batches))]
+
+
+def deal(seconds: Sequence[float], shards: int) -> list[list[int]]:
+    """Each shard's batches, in their order. The longest batch left goes to the shard that has least."""
+    hands: list[list[int]] = [[] for _ in range(shards)]
+    loads = [(0.0, shard) for shard in range(shards)]
+    for index in sorted(range(len(seconds)), key=lambda index: -seconds[index]):
+        load, shard = loads[0]
+        hands[shard].append(index)
+        heapq.heapreplace(loads, (load + seconds[index], shard))
+    return [sorted(hand) for hand in hands]

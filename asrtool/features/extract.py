@@ -1,37 +1,91 @@
-"""Writing a data directory's features to a Kaldi archive."""
+"""Writing a data directory's features to Kaldi archives."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from asrtool.data.archives import append_matrix
-from asrtool.data.datadir import Utterance, write_data_dir
-from asrtool.data.parallel import map_utterances
+from asrtool.data.audio import inspect_audio
+from asrtool.data.datadir import FEATURE_SETTINGS, Utterance, write_data_dir
+from asrtool.data.parallel import map_utterances, try_utterances
 from asrtool.data.tables import write_table
+from asrtool.errors import UserError
 from asrtool.features.source import FeatureSource, write_settings
-from asrtool.files import atomic_file, exclusive_use
+from asrtool.files import atomic_file
+from asrtool.jobs.run import Job
+from asrtool.jobs.shards import Batch, Results, digest_input
+
+log = logging.getLogger(__name__)
 
 
-def extract_features(
-    utterances: Sequence[Utterance], source: FeatureSource, directory: Path, compress: bool
-) -> dict[str, int]:
-    """Make `directory` a data directory with feats.scp. Returns each utterance's number of frames."""
-    archive = directory.resolve() / "feats.ark"
-    # In the order of the recordings, so that one with many segments is opened once.
-    ordered = sorted((replace(u, features=None) for u in utterances), key=lambda u: (u.audio, u.start))
-    stored, frames = [], {}
-    with exclusive_use(directory):
+class FeatsJob(Job):
+    """Makes `directory` a data directory with feats.scp. A result is an archive, an offset and the frames."""
+
+    product, companion = "feats.scp", ".ark"
+
+    def __init__(
+        self, utterances: Sequence[Utterance], source: FeatureSource, directory: Path, compress: bool
+    ) -> None:
+        ordered = sorted(utterances, key=lambda u: (u.audio, u.start))
+        self.utterances = {utterance.id: replace(utterance, features=None) for utterance in ordered}
+        self.source, self.directory, self.compress = source, directory, compress
+
+    def identity(self) -> dict[str, Any]:
+        options = asdict(self.source.options) | {"compress": self.compress}
+        digest = digest_input(list(self.utterances.values()))
+        return {"input": digest, "features": self.source.config.settings(), "options": options}
+
+    def plan(self, sharded: bool) -> list[Batch]:
+        """A batch for each recording, so that one with many segments is opened once."""
+        seconds = {key: utterance.duration or 1.0 for key, utterance in self.utterances.items()}
+        if sharded:
+            unknown = [utterance for utterance in self.utterances.values() if utterance.duration is None]
+            # Faults are for the shards to report, with all the others.
+            measured = try_utterances(lambda u: inspect_audio(u, self.source.options), unknown, faults=[])
+            seconds |= {utterance.id: audio.seconds for utterance, audio in measured}
+        recordings = (
+            list(ids) for _, ids in groupby(self.utterances, lambda key: self.utterances[key].audio)
+        )
+        return [Batch(ids, sum(seconds[key] for key in ids)) for ids in recordings]
+
+    def work(self, batches: list[list[str]], journal: Path) -> Iterator[Results]:
+        """All in one piece, since an archive is whole or absent."""
+        results: Results = dict.fromkeys(key for batch in batches for key in batch)
+        archive, utterances = journal.with_suffix(self.companion), [self.utterances[key] for key in results]
         with atomic_file(archive) as scratch, scratch.open("wb") as ark:
-            computed = map_utterances(source.read, ordered, source.options.skip_bad)
-            for utterance, features in tqdm(computed, "feats", len(ordered), leave=False, disable=None):
-                offset = append_matrix(ark, utterance.id, features.numpy(), compress)
-                stored.append(replace(utterance, features=f"{archive}:{offset}"))
-                frames[utterance.id] = len(features)
-            # Old offsets must never point into the new archive.
-            (directory / "feats.scp").unlink(missing_ok=True)
-        write_settings(directory, source.config)
-        write_data_dir(directory, stored)
+            computed = map_utterances(self.source.read, utterances, self.source.options.skip_bad)
+            for utterance, features in tqdm(computed, "feats", len(utterances), leave=False, disable=None):
+                offset = append_matrix(ark, utterance.id, features.numpy(), self.compress)
+                results[utterance.id] = (archive.name, offset, len(features))
+        yield results
+
+    def publish(self, results: Results, reused: set[str], store: Path) -> None:
+        if not results:
+            raise UserError(f"{self.directory}: no utterance could be read, so there are no features")
+        directory, config = self.directory.resolve(), self.source.config
+        parts = sorted({part for part, _, _ in results.values()})
+        names = [f"feats.{n + 1}.ark" for n in range(len(parts))] if len(parts) > 1 else ["feats.ark"]
+        archives = {part: directory / name for part, name in zip(parts, names, strict=True)}
+        # Old offsets must never point into a new archive.
+        (directory / self.product).unlink(missing_ok=True)
+        if (directory / FEATURE_SETTINGS).exists():  # else another tool made the archives that are there
+            for old in directory.glob("feats*.ark"):
+                if re.fullmatch(r"feats(\.\d+)?\.ark", old.name):
+                    old.unlink()
+        for part, archive in archives.items():
+            (store / part).replace(archive)
+        write_settings(directory, config)
+        entries = {key: f"{archives[part]}:{offset}" for key, (part, offset, _) in results.items()}
+        write_data_dir(directory, (replace(self.utterances[key], features=entries[key]) for key in entries))
+        frames = {key: count for key, (_, _, count) in results.items()}
         write_table(directory / "utt2num_frames", frames)
-    return frames
+        hours = sum(frames.values()) * self.source.frame_seconds / 3600
+        log.info(
+            f"{self.directory}: {len(frames)} utterances, {hours:.2f} h, {config.dim} {config.kind} bins"
+        )

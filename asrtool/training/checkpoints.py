@@ -1,6 +1,7 @@
 """What an experiment directory keeps so that a run can go on, and the averaging of its best epochs."""
 
 import logging
+import math
 import pickle
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -23,6 +24,7 @@ FORMAT_VERSION = 1
 FREE_KEYS = (
     "decode.",
     "train.epochs",
+    "train.accumulate",  # as long as a step has the same batches on all ranks together
     "train.patience",
     "train.average",
     "train.activation_checkpointing",
@@ -47,8 +49,8 @@ class Progress:
 
     def ranking(self, select_by: str) -> list[int]:
         """Finished epochs, best first. Of equals, the later is better."""
-        ranked = sorted(self.history, key=lambda record: (record.get(select_by, 0), -record["epoch"]))
-        return [int(record["epoch"]) for record in ranked]
+        scores = {int(record["epoch"]): record.get(select_by, 0) for record in self.history}
+        return sorted(scores, key=lambda n: (math.inf if math.isnan(scores[n]) else scores[n], -n))
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Checkpoints:
     directory: Path
     config: ExperimentConfig
     data: dict[str, str]  # each set's fingerprint
+    processes: int = 1
 
     @property
     def latest(self) -> Path:
@@ -69,12 +72,17 @@ class Checkpoints:
             "format_version": FORMAT_VERSION,
             "config": self.config.settings(),
             "data": self.data,
+            "processes": self.processes,
             "progress": asdict(progress),
             "model": model.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in optimizers],
         }
         with atomic_file(self.latest) as scratch, scratch.open("wb") as file:
-            torch.save(contents, file)
+            try:
+                torch.save(contents, file)
+            except RuntimeError as error:
+                # Torch's writer fails again as it closes, which hides a full disk.
+                raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
     def save_epoch(self, model: nn.Module, optimizers: list[Optimizer], progress: Progress) -> None:
         """Old epochs go last, so that after a crash the checkpoint has every epoch that it counts on."""
@@ -105,6 +113,12 @@ class Checkpoints:
         for key, (old, new) in differences(contents["config"], self.config.settings()).items():
             if not key.startswith(FREE_KEYS):
                 raise UserError(f"{run} holds a run with {key} = {old}, not {new}; {REMEDY}")
+        accumulate, processes = contents["config"]["train"]["accumulate"], contents.get("processes", 1)
+        if accumulate * processes != self.config.train.accumulate * self.processes:
+            raise UserError(
+                f"{run} holds a run with train.accumulate = {accumulate} on {processes} processes, not "
+                f"{self.config.train.accumulate} on {self.processes}; keep their product, or {REMEDY}"
+            )
         for name in differences(contents["data"], self.data):
             raise UserError(f"{run} holds a run on other {name} data (ids, lengths or text differ); {REMEDY}")
         begun = progress.epoch if progress.step else progress.epoch - 1
