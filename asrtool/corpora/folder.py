@@ -1,7 +1,7 @@
 """Audio files with .txt files beside them: [train|dev|test/][SPEAKER/]NAME.wav and NAME.txt."""
 
-import os
 from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 
 from asrtool.corpora.corpus import (
@@ -58,5 +58,6 @@ def _transcripts(source: Source) -> dict[Path, str]:
 
 def _speakers(folders: dict[Path, tuple[str, ...]]) -> dict[Path, str]:
     """The first folder, below any that all the files share, is the speaker."""
-    shared = len(os.path.commonprefix(list(folders.values())))
+    levels = zip(*folders.values(), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return {path: as_id(parts[shared]) for path, parts in folders.items() if len(parts) > shared}

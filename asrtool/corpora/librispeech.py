@@ -15,7 +15,7 @@ def read(source: Source) -> Sets:
         if path.suffix == ".flac" or path.name.endswith(".trans.txt"):
             chapters[path.parent].append(path)
     for chapter, paths in chapters.items():
-        texts = {}
+        texts: dict[str, str] = {}
         for path in paths:
             if path.suffix == ".txt":
                 texts |= read_table(path, source.text_encoding, source.faults)

@@ -20,7 +20,7 @@ from asrtool.data.datadir import Utterance
 from asrtool.data.derived import check_not_input, write_derived_dir
 from asrtool.data.parallel import settle_faults, try_utterances
 from asrtool.data.recordings import file_version
-from asrtool.errors import UserError
+from asrtool.errors import UserError, name_some
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +39,13 @@ def prepare(
     sets = import_module(f"asrtool.corpora.{kind}").read(source)
     sets = {name: _checked(name, utterances, source.faults, options) for name, utterances in sets.items()}
     settle_faults(source.faults, options.skip_bad)
-    if empty := [name for name, utterances in sets.items() if not utterances] or not sets:
+    if (empty := [name for name, utterances in sets.items() if not utterances]) or not sets:
         which = f" for {', '.join(empty)}" if sets else ""
         raise UserError(f"{source.path}: there are no usable utterances{which}; check the corpus")
     if normalize:
         sets = {name: [_normalized(u, normalize) for u in utterances] for name, utterances in sets.items()}
+    if wordless := [u.id for utterances in sets.values() for u in utterances if u.text == ""]:
+        logger.warning(f"{len(wordless)} transcripts are empty, which means silence: {name_some(wordless)}")
 
     origins = dict(source.origins)
     if (list(sets) == [UNSPLIT] and not origins) if split is None else split:

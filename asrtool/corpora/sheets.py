@@ -92,7 +92,7 @@ def _find_header(path: Path, lines: list[str], columns: Columns) -> tuple[int, s
 
 
 def _tab_cells(lines: list[str]) -> Iterator[tuple[int, list[str] | str]]:
-    # Spreadsheets quote cells. Common Voice does not, and its sentences have stray quote marks.
+    # Spreadsheets quote cells. Most Common Voice releases do not, and have stray quote marks.
     marked = (cell for line in lines if '"' in line for cell in line.split("\t") if '"' in cell)
     quoted = all(map(_QUOTED.fullmatch, marked))
     for number, line in enumerate(lines, 1):
@@ -112,7 +112,7 @@ def _csv_cells(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str
             cells = None
         # A cell may have several lines, but one that runs on over an audio file's name has swallowed rows.
         if cells is None or any(_AUDIO_NAME.search(cell.partition("\n")[2]) for cell in cells):
-            where = f"lines {number} to {reader.line_num}" if reader.line_num > number else "this line"
+            where = f"this line and {more} more" if (more := reader.line_num - number) else "this line"
             yield number, f'unpaired quote marks spoil {where}; write a cell as "she said ""yes"""'
         else:
             yield number, cells

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 
@@ -39,7 +40,7 @@ def hold_out(utterances: list[Utterance], names: list[str]) -> tuple[list[Uttera
     sizes = Counter(map(group, utterances))
     wanted = min(max(1, round(HELD_OUT_SHARE * len(utterances))), MOST_HELD_OUT)
     free = dict.fromkeys(sorted(sizes, key=shuffle_key))
-    held_out = {}
+    held_out: Sets = {}
     for name in names:
         chosen, size = set(), 0
         for key in free:
@@ -58,11 +59,16 @@ def hold_out(utterances: list[Utterance], names: list[str]) -> tuple[list[Uttera
     return [u for u in utterances if group(u) in free], held_out
 
 
+def _person(speaker: str) -> str:
+    """One name for `Bo`, `BO` and `Bo.`, whom a typed sheet must not put on both sides."""
+    return unicodedata.normalize("NFKC", speaker).casefold().rstrip(".")
+
+
 def _grouping(utterances: list[Utterance], least: int) -> Callable[[Utterance], str]:
     """What must stay on one side of a split: a speaker, or else a recording, or else an utterance."""
 
     def voice(u: Utterance) -> str:
-        return u.speaker if u.speaker != u.id else u.recording or u.id
+        return _person(u.speaker) if u.speaker != u.id else u.recording or u.id
 
     for group in (voice, lambda u: u.recording or u.id, lambda u: u.id):
         if len(set(map(group, utterances))) >= least:

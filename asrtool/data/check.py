@@ -54,7 +54,7 @@ def _read_audio(found: Findings, options: ReadOptions) -> None:
 
 def _read_features(found: Findings, path: Path) -> None:
     with_features = tqdm([u for u in found.utterances if u.features], "Features", disable=None, leave=False)
-    examples = {}
+    examples: dict[int, str] = {}
     for utterance, matrix in try_utterances(
         lambda u: read_matrix(u.features or ""), with_features, found.faults
     ):

@@ -98,7 +98,7 @@ def _check_ogg(file: BinaryIO) -> bool:
     """Every page, since a decoder steps over a bad one and so moves all the audio after it."""
     file.seek(0)
     next_pages: dict[bytes, int] = {}  # of each stream
-    ended = False
+    streams, ended = 0, False
     while (head := file.read(27)) and not (ended and not head.startswith(b"OggS")):
         lengths = file.read(head[-1])
         page = head[:22] + bytes(4) + head[26:] + lengths + file.read(sum(lengths))
@@ -106,9 +106,10 @@ def _check_ogg(file: BinaryIO) -> bool:
         if _ogg_checksum(page) != head[22:26] or number > next_pages.get(stream, number):
             raise cut_short(f"an Ogg page before byte {file.tell()} is bad or missing")
         next_pages[stream], ended = number + 1, bool(head[5] & 4)
+        streams += bool(head[5] & 2)
     if not ended:  # some phone apps never write the mark
         logger.warning(f"{getattr(file, 'name', 'audio')}: it has no end mark; check that it is complete")
-    return ended and len(next_pages) == 1  # libsndfile would read the first stream only
+    return ended and streams == 1  # libsndfile would read the first stream only
 
 
 def _ogg_checksum(page: bytes) -> bytes:

@@ -3,9 +3,11 @@
 import math
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 
 from asrtool.data.commands import absolute_entry
@@ -13,7 +15,10 @@ from asrtool.data.tables import line_numbers, nfc, read_table, write_table
 from asrtool.errors import UserError, raise_faults
 
 FEATURE_SETTINGS = "features.yaml"
-_TABLES = ("feats.scp", "wav.scp", "segments", "text", "utt2spk", "utt2speed", "utt2dur", "reco2dur")
+_TABLES = (
+    *("feats.scp", "wav.scp", "segments", "text", "utt2spk", "spk2utt"),
+    *("utt2speed", "utt2dur", "reco2dur", "utt2num_frames"),
+)
 _SLOWEST, _FASTEST = 0.1, 10
 
 
@@ -62,37 +67,73 @@ def read_sound_entries(
 
 
 class _Reader:
-    """Joins the tables of one directory, and knows the file and line of each fault."""
+    """Joins the tables of one directory, and knows the file and line of each fault.
+
+    Each table becomes a column, in id order, before the next is read: all at once would double the memory.
+    """
 
     def __init__(self, path: Path, encoding: str, base: str, faults: list[str]) -> None:
         self.path, self.encoding, self.base, self.faults = path, encoding, base, faults
-        self.tables: dict[str, dict[str, str]] = {}
         self.lines: dict[str, dict[str, int]] = {}
         self.bad: set[str] = set()
-        self.unreadable = False
-        for name in _TABLES:
-            if (path / name).exists():
-                try:
-                    hint = name.endswith("2dur")
-                    self.tables[name] = read_table(path / name, encoding, [] if hint else faults)
-                except UserError as error:
-                    faults.append(str(error))
-                    self.unreadable |= name in ("wav.scp", "segments", "feats.scp")
+        self.audio = self.table("wav.scp")
+        self.segments = self.table("segments")
+        self.features = self.table("feats.scp")
+        self.recording_seconds = self.table("reco2dur") or {}
+        # The table that says which utterances there are.
+        if not (path / "wav.scp").exists():
+            self.listing, listed = "feats.scp", self.features
+        elif (path / "segments").exists():
+            self.listing, listed = "segments", self.segments
+        else:
+            self.listing, listed = "wav.scp", self.audio
+        if listed == {}:
+            faults.append(f"{path / self.listing}: it lists no utterances")
+        self.listed = listed or {}
+        self.ids = sorted(self.listed)
 
     def utterances(self, need_text: bool) -> list[Utterance]:
-        if self.unreadable:
-            return []
-        listing = ("segments" if "segments" in self.tables else "wav.scp") if "wav.scp" in self.tables else ""
-        listing = listing or "feats.scp"
-        ids = self.tables[listing]
-        if not ids:
-            self.faults.append(f"{self.path / listing}: it lists no utterances")
-        for name in ("text", "feats.scp"):
-            self.expect_all(name, listing)
-        for name in ["utt2spk", "utt2speed", "feats.scp"] + ["text"] * need_text:
-            self.expect_all(listing, name)
-        made = map(self.utterance, sorted(ids))
+        made = map(
+            self.utterance,
+            self.ids,
+            self.column("text", self.table("text"), complete=need_text, exact=True),
+            self.column("feats.scp", self.features, complete=True, exact=True),
+            self.column("segments", self.segments, complete=False),
+            [
+                name and sys.intern(name)
+                for name in self.column("utt2spk", self.table("utt2spk"), complete=True)
+            ],
+            self.column("utt2speed", self.table("utt2speed"), complete=True),
+            list(map(_hint, self.column("utt2dur", self.table("utt2dur"), complete=False))),
+        )
         return [utterance for utterance in made if utterance.id not in self.bad]
+
+    def table(self, name: str) -> dict[str, str] | None:
+        """None if the file is absent, or cannot be read. A repeated id among hints is no fault."""
+        if not (self.path / name).exists():
+            return None
+        try:
+            return read_table(self.path / name, self.encoding, [] if name.endswith("2dur") else self.faults)
+        except UserError as error:
+            self.faults.append(str(error))
+            return None
+
+    def column(
+        self, name: str, table: dict[str, str] | None, complete: bool, exact: bool = False
+    ) -> Iterable[str | None]:
+        """Each utterance's value. A `complete` table lacks no utterance, and an `exact` one has no others."""
+        if table is None or not self.ids:
+            return repeat(None, len(self.ids))
+        values = list(map(table.get, self.ids))
+        lacking = values.count(None)
+        remedy = "add it there, or remove this line"
+        if exact and len(table) > len(values) - lacking:
+            for key in (key for key in table if key not in self.listed):
+                self.fault(name, key, f"is not in {self.listing}; {remedy}")
+        if complete and lacking:
+            for key in (key for key in self.listed if key not in table):
+                self.fault(self.listing, key, f"is not in {name}; {remedy}")
+        return values
 
     def fault(self, name: str, key: str, message: str) -> None:
         if name not in self.lines:
@@ -100,66 +141,54 @@ class _Reader:
         self.faults.append(f"{self.path / name}:{self.lines[name][key]}: id {key} {message}")
         self.bad.add(key)
 
-    def expect_all(self, name: str, other: str) -> None:
-        """Every id of one table must be in the other, if both exist."""
-        if name in self.tables and other in self.tables:
-            there = self.tables[other]
-            for key in [key for key in self.tables[name] if key not in there]:
-                self.fault(name, key, f"is not in {other}; add it there, or remove this line")
-
-    def value(self, name: str, key: str) -> str | None:
-        return self.tables[name].get(key) if name in self.tables else None
-
-    def utterance(self, key: str) -> Utterance:
-        recording, start, end = self.segment(key)
-        speed = self.speed(key)
-        if end is None:
-            duration = _hint(self.value("utt2dur", key))
-            if duration is None and (whole := _hint(self.value("reco2dur", recording or key))):
-                duration = max(whole - start, 0) / speed
-        else:
-            duration = (end - start) / speed
-        audio, features = self.entry("wav.scp", recording or key, key), self.entry("feats.scp", key, key)
-        text = self.value("text", key)
-        return Utterance(
-            key, self.speaker(key), text, audio, recording, start, end, speed, features, duration
-        )
-
-    def entry(self, name: str, key: str, utterance: str) -> str | None:
-        entry = self.value(name, key)
-        if entry == "":
-            self.fault(name, key, "has no path after it; add one")
-            self.bad.add(utterance)
-        return entry and absolute_entry(entry, self.base)
-
-    def speaker(self, key: str) -> str:
-        speaker = self.value("utt2spk", key)
+    def utterance(
+        self,
+        key: str,
+        text: str | None,
+        features: str | None,
+        segment: str | None,
+        speaker: str | None,
+        stated_speed: str | None,
+        duration: float | None,
+    ) -> Utterance:
+        recording, start, end = (None, 0.0, None) if segment is None else self.segment(key, segment)
+        speed = 1.0 if stated_speed is None else self.speed(key, stated_speed)
         if speaker is not None and len(speaker.split()) != 1:
             self.fault("utt2spk", key, f"needs one speaker, with no space in the name; got '{speaker}'")
-        return speaker or key
+        if end is not None:
+            duration = (end - start) / speed
+        elif duration is None and (whole := _hint(self.recording_seconds.get(recording or key))):
+            duration = max(whole - start, 0) / speed
+        audio = (
+            self.entry("wav.scp", recording or key, self.audio.get(recording or key)) if self.audio else None
+        )
+        features = self.entry("feats.scp", key, features)
+        if not (audio or features):
+            self.bad.add(key)  # its recording's fault is listed already
+        return Utterance(key, speaker or key, text, audio, recording, start, end, speed, features, duration)
 
-    def speed(self, key: str) -> float:
-        text = self.value("utt2speed", key)
-        if text is None:
-            return 1.0
+    def entry(self, name: str, key: str, entry: str | None) -> str | None:
+        if entry == "" and key not in self.bad:
+            self.fault(name, key, "has no path after it; add one")
+        return entry and absolute_entry(entry, self.base)
+
+    def speed(self, key: str, text: str) -> float:
         if _SLOWEST <= _number(text) <= _FASTEST:
             return float(text)
         self.fault("utt2speed", key, f"needs a speed from {_SLOWEST} to {_FASTEST}; got '{text}'")
         return 1.0
 
-    def segment(self, key: str) -> tuple[str | None, float, float | None]:
-        line = self.value("segments", key)
-        if line is None:
-            return None, 0.0, None
+    def segment(self, key: str, line: str) -> tuple[str | None, float, float | None]:
         fields = line.split()
         start, end = map(_number, fields[1:]) if len(fields) == 3 else (math.nan, math.nan)
         if not (0 <= start < end < math.inf or (0 <= start < math.inf and end == -1)):
             expected = "'recording start end' in seconds, with the end after the start or -1"
             self.fault("segments", key, f"needs {expected}; got '{line}'")
             return None, 0.0, None
-        if "wav.scp" in self.tables and fields[0] not in self.tables["wav.scp"]:
-            self.fault("segments", key, f"names recording {fields[0]}, which is not in wav.scp; add it there")
-        return fields[0], start, None if end == -1 else end
+        recording = sys.intern(fields[0])
+        if self.audio is not None and recording not in self.audio:
+            self.fault("segments", key, f"names recording {recording}, which is not in wav.scp; add it there")
+        return recording, start, None if end == -1 else end
 
 
 def _number(text: str) -> float:
@@ -177,7 +206,7 @@ def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
     """Write the tables in place of any that are there. Other files, such as archives, stay."""
     tables = _tables_of(path, list(utterances))
     # The scp files go first and return last, so an interrupted run leaves no mixture that can be read.
-    for name in (*_TABLES, "spk2utt", "utt2num_frames"):
+    for name in _TABLES:
         (path / name).unlink(missing_ok=True)
     if "feats.scp" not in tables:
         (path / FEATURE_SETTINGS).unlink(missing_ok=True)
@@ -186,7 +215,7 @@ def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
 
 
 def _tables_of(path: Path, utterances: list[Utterance]) -> dict[str, dict[str, str]]:
-    faults = []
+    faults = [] if utterances else [f"{path}: there are no utterances to write; check the input"]
     speakers: dict[str, str] = {}
     by_speaker, audio = defaultdict(list), dict[str, str]()
     for u in sorted(utterances, key=lambda u: u.id):

@@ -29,10 +29,11 @@ class Recording:
     channels: int
     frames: int
     read: Callable[[int, int], np.ndarray]  # (start, stop) -> float32 [stop - start, channels]
+    end_unseen: bool = False  # a FLAC header, unlike the others, cannot tell that the end is missing
 
     def check_end(self) -> None:
-        """Raise if the last sample is missing, which a FLAC file's header cannot tell."""
-        self.read(max(0, self.frames - 1), self.frames)
+        if self.end_unseen:
+            self.read(self.frames - 1, self.frames)
 
 
 @contextmanager
@@ -108,9 +109,14 @@ def _open_seekable(file: BinaryIO, path: str | None) -> soundfile.SoundFile | No
 
 def _seeking(sound: soundfile.SoundFile) -> Recording:
     check_audio_size(sound.frames, sound.samplerate)
-    run_up = round(RUN_UP_SECONDS * sound.samplerate) if sound.format in ("MP3", "OGG") else 0
+    run_up = round(RUN_UP_SECONDS * sound.samplerate) if sound.format == "OGG" else 0
 
     def read(start: int, stop: int) -> np.ndarray:
+        if sound.format == "MP3" and 0 < stop - start < sound.frames:
+            from asrtool.data.ffmpeg import decode_mp3_part
+
+            path = os.fsdecode(sound.name)
+            return decode_mp3_part(path, file_version(path), sound.frames, start, stop)
         first = max(0, start - run_up)
         try:
             if first != sound.tell():
@@ -124,7 +130,7 @@ def _seeking(sound: soundfile.SoundFile) -> Recording:
             raise cut_short(f"it ends before the {sound.frames / sound.samplerate:.2f} s that it promises")
         return samples[start - first :]
 
-    return Recording(sound.samplerate, sound.channels, sound.frames, read)
+    return Recording(sound.samplerate, sound.channels, sound.frames, read, end_unseen=sound.format == "FLAC")
 
 
 def _in_memory(samples: np.ndarray, rate: int) -> Recording:
