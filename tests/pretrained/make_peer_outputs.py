@@ -1,4 +1,4 @@
-"""Run tiny random models in ESPnet and transformers, and store their files and outputs in peer_outputs.json.gz.
+"""Store the files and outputs of tiny random ESPnet and transformers models in peer_outputs.json.gz.
 
 Run `python -m tests.pretrained.make_peer_outputs` where ESPnet 202611 and transformers 5.27 are installed.
 """
