@@ -28,6 +28,7 @@ class DecodeConfig(Config):
     min_length_ratio: Fraction = 0  # tokens to an encoder frame
     max_length_ratio: PositiveFloat = 1
     batch_seconds: PositiveFloat = 120
+    piece_seconds: float | None = Field(default=None, ge=1)  # of long audio; `train` fills it in
     language: str | None = None  # for a model that is told it, as Whisper is; by default it is detected
 
     @model_validator(mode="after")

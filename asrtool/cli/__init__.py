@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from asrtool.cli import data, decode, feats, import_model, init, plot, prep, score, train
+from asrtool.cli import align, data, decode, feats, import_model, init, plot, prep, score, train
 from asrtool.errors import UserError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.add_typer(data.app, name="data")
 app.command()(feats.feats)
 app.command()(train.train)
 app.command()(decode.decode)
+app.command()(align.align)
 app.command()(score.score)
 app.command()(plot.plot)
 app.command("import")(import_model.import_model)

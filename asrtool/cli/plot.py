@@ -38,7 +38,13 @@ def plot(
             f"--id {name_some(missing)}: not in the input, which has {name_some(list(utterances))}"
         )
     chosen = [utterances[key] for key in ids or list(utterances)[:count]]
-    recognizer.plan(chosen, config, options)
+    planned = (utterance for batch in recognizer.plan(chosen, config, options) for utterance in batch)
+    most = recognizer.limits(config).whole * recognizer.frame_seconds
+    if long := [utterance.id for utterance in planned if (utterance.duration or 0) > most]:
+        raise UserError(
+            f"{name_some(long)}: longer than {most:g} s, the most that this model decodes in one piece; "
+            "cut it with a `segments` file"
+        )
     for utterance in chosen:
         features = FeatureSource(system.config.features, options).read(utterance)
         text = utterance.text if reference else recognizer.transcribe_features([features], config)[0].text

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from asrtool.config import Config
 from asrtool.data.tokens import Vocabulary
+from asrtool.errors import UserError
 from asrtool.features.normalize import Normalization, Normalizer
 from asrtool.models.conformer import ConformerConfig, EBranchformerConfig
 from asrtool.models.ctc import CtcConfig, CtcHead, frames_needed
@@ -107,6 +108,8 @@ class Model(nn.Module):
 
     def encode(self, features: Padded, augment: Callable[[Padded], Padded] | None = None) -> Padded:
         """[B, T, F] -> [B, T', D]. Each utterance must be long enough to give a frame."""
+        if self.max_frames and features.lengths.max() > self.max_frames:
+            raise UserError(f"this model takes at most {self.max_frames} frames at once; cut the audio")
         features = self.normalizer(features)
         values, lengths = augment(features) if augment else features
         return self.encoder(

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from asrtool.features.augment import NoiseMixer
 from asrtool.features.source import FeatureSource, match_features, read_settings, with_speeds
 from asrtool.features.spectral import ExternalConfig
 from asrtool.files import exclusive_use
+from asrtool.longform import PIECE_SECONDS
 from asrtool.modeldir import System, save_system
 from asrtool.models.model import Model
 from asrtool.training.checkpoints import REMEDY, Checkpoints, Progress
@@ -79,11 +81,20 @@ def train(
         progress = trainer.run(progress, checkpoints, records)
         if records:
             system.model.load_state_dict(checkpoints.average(progress))
-            save_system(system, directory / "model")
+            save_system(_with_piece_seconds(system, train_set), directory / "model")
             records.finish(progress.history)
             _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
         ranks.wait()
     return directory / "model"
+
+
+def _with_piece_seconds(system: System, train_set: Dataset) -> System:
+    """A model does badly on audio much longer than it has heard, so long recordings are cut to that."""
+    heard = float(np.clip(np.quantile(train_set.seconds(), 0.99), 1, PIECE_SECONDS).round(1))
+    decode = system.config.decode.model_copy(
+        update={"piece_seconds": system.config.decode.piece_seconds or heard}
+    )
+    return replace(system, config=system.config.model_copy(update={"decode": decode}))
 
 
 def _check_ranks_agree(ranks: Ranks, checkpoints: Checkpoints, progress: Progress | None) -> None:

@@ -1,0 +1,151 @@
+"""Files, segments, stored features and arrays as one kind of input, which is read and cut in pieces."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrtool.data.audio import count_samples, read_audio, to_mono
+from asrtool.data.datadir import Utterance
+from asrtool.errors import UserError
+from asrtool.features.pauses import Span, band_energies, cut_at_pauses, find_sounds
+from asrtool.features.source import FeatureSource
+from asrtool.features.spectral import AudioFeaturesConfig, FbankConfig, MfccConfig, compute_features
+
+PIECE_SECONDS = 20.0
+# A cut can cost a word, so audio stays whole up to this multiple of a piece, and up to this length.
+WHOLE_RATIO, WHOLE_SECONDS = 2.5, 40.0
+BLOCK_FRAMES = 6000  # read at once in the search for pauses
+EDGE_FRAMES = 2  # centred windows give up to so many more frames than the audio has steps
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input. No more of it than a span is ever read into features."""
+
+    frames: int
+    frame_seconds: float
+    features: Callable[[Span], Tensor]  # the model's, [about span's length, F]
+    fbank: Callable[[Span], Tensor] | None  # Kaldi's; stored features of another kind have none
+    loudness_bins: slice | None = None  # without `fbank`, the bins of `features` that follow loudness
+    start: float = 0  # in the recording
+    speed: float = 1
+
+    def time_of(self, span: Span) -> float:
+        return self.start + self.speed * span.start * self.frame_seconds
+
+
+@dataclass(frozen=True)
+class Limits:
+    """In frames."""
+
+    whole: int  # a longer input is cut
+    piece: int
+
+    @classmethod
+    def of(cls, piece_seconds: float | None, max_frames: int | None, frame_seconds: float) -> "Limits":
+        seconds = piece_seconds or PIECE_SECONDS
+        whole = round(max(seconds, min(WHOLE_RATIO * seconds, WHOLE_SECONDS)) / frame_seconds)
+        piece = max(round(seconds / frame_seconds), 1)
+        if max_frames:
+            return cls(min(whole, max_frames), min(piece, max_frames - EDGE_FRAMES))
+        return cls(whole, piece)
+
+
+def find_pieces(source: Source, limits: Limits) -> list[Span]:
+    """The spans to decode, in order. Silence has none. All of the source is read, so its faults show."""
+    everything = Span(0, source.frames)
+    is_short = source.frames <= limits.whole
+    starts = range(0, source.frames, BLOCK_FRAMES)
+    blocks = [everything] if is_short else [Span(s, min(s + BLOCK_FRAMES, source.frames)) for s in starts]
+    if not source.frames:
+        return []
+    if source.fbank:
+        energies = torch.cat([_fit(band_energies(source.fbank(block)), block) for block in blocks])
+        sounds, loudness = find_sounds(energies, source.frame_seconds), energies.log().mean(1)
+    else:
+        loudness = torch.cat([source.features(block)[:, source.loudness_bins].mean(1) for block in blocks])
+        sounds = [everything] if loudness.min() < loudness.max() else []
+    if is_short:
+        return [everything] if sounds else []
+    return [piece for s in sounds for piece in cut_at_pauses(loudness, s, limits.piece, source.frame_seconds)]
+
+
+def _fit(energies: Tensor, span: Span) -> Tensor:
+    """Repeat the last frame, where framings differ in how many the end of the audio gives."""
+    return energies[torch.arange(span.stop - span.start).clamp(max=len(energies) - 1)]
+
+
+def source_of_utterance(utterance: Utterance, reader: FeatureSource) -> Source:
+    if utterance.features:
+        matrix = reader.read(utterance)
+
+        def rows(span: Span) -> Tensor:
+            return matrix[span.start : span.stop]
+
+        fbank = rows if isinstance(reader.config, FbankConfig) else None
+        bins = slice(1 if isinstance(reader.config, MfccConfig) else None)
+        return Source(len(matrix), reader.frame_seconds, rows, fbank, bins, utterance.start, utterance.speed)
+
+    config = reader.audio_config()
+    if utterance.duration is not None and utterance.duration <= WHOLE_SECONDS:
+        samples = read_audio(utterance, config.sample_rate, reader.options)
+        return replace(source_of_samples(samples, config), start=utterance.start, speed=utterance.speed)
+
+    # As a segment, audio that cannot be read by seeking is decoded only once.
+    segment = replace(utterance, recording=utterance.recording or utterance.id)
+    count = count_samples(segment, config.sample_rate, reader.options)
+
+    def read(first: int, last: int) -> np.ndarray:
+        start, end = (utterance.start + utterance.speed * n / config.sample_rate for n in (first, last))
+        part = replace(segment, start=start, end=end if last < count else utterance.end)
+        return read_audio(part, config.sample_rate, reader.options)
+
+    return replace(_source_of_audio(count, read, config), start=utterance.start, speed=utterance.speed)
+
+
+def samples_of_array(audio: np.ndarray | Tensor, rate: int | None, sample_rate: int) -> np.ndarray:
+    array = audio.numpy(force=True) if isinstance(audio, Tensor) else np.asarray(audio)
+    if (
+        array.dtype.kind not in "if"
+        or array.ndim not in (1, 2)
+        or (array.ndim == 2 and array.shape[1] > len(array))
+    ):
+        raise UserError(
+            f"audio must be floats or signed integers, shaped [samples] or [samples, channels]; "
+            f"got {array.dtype} {list(array.shape)}"
+        )
+    if array.dtype.kind == "i":
+        array = np.divide(array, -float(np.iinfo(array.dtype).min), dtype=np.float32)
+    return to_mono(array, rate or sample_rate, sample_rate)
+
+
+def source_of_samples(samples: np.ndarray, config: AudioFeaturesConfig) -> Source:
+    return _source_of_audio(len(samples), lambda first, last: samples[first:last], config)
+
+
+def _source_of_audio(
+    count: int, read: Callable[[int, int], np.ndarray], config: AudioFeaturesConfig
+) -> Source:
+    """`read` gives the samples from a first up to a last, of `count`."""
+    frames = config.count_frames(count)
+    kaldi = FbankConfig(sample_rate=config.sample_rate, frame_shift_ms=config.frame_shift_ms, bins=16)
+
+    # The caches let an input that stays whole be read once, and usually be turned into features once.
+    @lru_cache(maxsize=1)
+    def samples(span: Span) -> Tensor:
+        last = count if span.stop == frames else min(span.stop * config.hop, count)
+        return torch.tensor(read(min(span.start * config.hop, count - 1), last))
+
+    @lru_cache(maxsize=1)
+    def features(span: Span) -> Tensor:
+        return compute_features(samples(span), config)
+
+    def fbank(span: Span) -> Tensor:
+        found = features(span) if isinstance(config, FbankConfig) else compute_features(samples(span), kaldi)
+        return found if len(found) else torch.zeros(1, kaldi.bins)
+
+    return Source(frames, config.hop / config.sample_rate, features, fbank)

@@ -1,0 +1,93 @@
+"""What recognition gives: text, and when it was said. Times are seconds from the start of the recording."""
+
+import heapq
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+# Chinese characters and kana, which are written without spaces. Each counts as a word.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_WORD = re.compile(rf"[^\w\s]*[{_UNSPACED}][^\w\s]*|[^\s{_UNSPACED}]+")
+_NEEDLESS_SPACE = re.compile(rf"(?<=[{_UNSPACED}\u3001-\u303f\uff01-\uff1f]) (?=[{_UNSPACED}])")
+
+
+def split_words(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def join_words(words: Iterable[str]) -> str:
+    return _NEEDLESS_SPACE.sub("", " ".join(words))
+
+
+class Word(NamedTuple):
+    text: str
+    start: float
+    end: float
+    confidence: float | None = None  # the probability of its least likely token
+
+
+def spread(words: Sequence[Word], start: float, end: float) -> list[Word]:
+    """Share a stretch of time among words by their lengths."""
+    letters = [0, *accumulate(len(word.text) + 1 for word in words)]
+    times = [start + (end - start) * count / max(letters[-1], 1) for count in letters]
+    return [word._replace(start=a, end=b) for word, (a, b) in zip(words, pairwise(times), strict=True)]
+
+
+class Piece(NamedTuple):
+    """A stretch of audio that was decoded by itself."""
+
+    text: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    nbest: tuple[tuple[str, float], ...]  # texts with their scores, best first
+    seconds: float  # of audio
+    truncated: bool  # the length limit ended the search, so words may be missing
+    pieces: tuple[Piece, ...] = ()  # those that have text
+    words: tuple[Word, ...] | None = None  # if they were asked for, and the model has a head that times them
+
+    def __str__(self) -> str:
+        return self.text
+
+    @classmethod
+    def of_fields(cls, fields: dict[str, Any]) -> "Transcript":
+        """The inverse of `asdict`, also after JSON has turned its tuples into lists."""
+        plain = cls(**fields)
+        words = None if plain.words is None else tuple(Word(*word) for word in plain.words)
+        return replace(plain, pieces=tuple(Piece(*piece) for piece in plain.pieces), words=words)
+
+    def moved(self, start: float, speed: float = 1) -> "Transcript":
+        """With the times of audio that begins at `start` and was played at `speed`."""
+
+        def move(timed: Any) -> Any:
+            first, last = (round(start + speed * time, 3) for time in (timed.start, timed.end))
+            return timed._replace(start=first, end=last)
+
+        words = None if self.words is None else tuple(map(move, self.words))
+        return replace(self, pieces=tuple(map(move, self.pieces)), words=words)
+
+
+def join_transcripts(parts: Sequence[Transcript], seconds: float, nbest: int, timed: bool) -> Transcript:
+    """One recording's pieces, in order. Its n-best list has the choices whose scores have the best sums."""
+    ranked = [("", 0.0)]
+    for part in parts:
+        choices = ((_spaced(a, b), first + second) for a, first in ranked for b, second in part.nbest)
+        ranked = heapq.nlargest(nbest, choices, key=lambda choice: choice[1])
+    return Transcript(
+        _spaced(*(part.text for part in parts)),
+        tuple(ranked),
+        seconds,
+        any(part.truncated for part in parts),
+        tuple(piece for part in parts for piece in part.pieces),
+        tuple(word for part in parts for word in part.words or ()) if timed else None,
+    )
+
+
+def _spaced(*texts: str) -> str:
+    return " ".join(filter(None, texts))
