@@ -39,24 +39,28 @@ def hold_out(utterances: list[Utterance], names: list[str]) -> tuple[list[Uttera
     group = _grouping(utterances, len(names) + 1)
     sizes = Counter(map(group, utterances))
     wanted = min(max(1, round(HELD_OUT_SHARE * len(utterances))), MOST_HELD_OUT)
-    free = dict.fromkeys(sorted(sizes, key=shuffle_key))
-    held_out: Sets = {}
-    for name in names:
-        chosen, size = set(), 0
-        for key in free:
-            if size < wanted and size + sizes[key] <= MOST_OVERSHOOT * wanted:
-                chosen.add(key)
-                size += sizes[key]
-        # A few stray utterances are no test set: failing that, take the smallest speaker who is enough.
-        larger = sorted((key for key in free if key not in chosen), key=sizes.__getitem__)
-        later = len(names) - len(held_out)  # sets still to fill after this one, with train
-        if not chosen or (size < wanted / 2 and len(larger) > later):
-            chosen.add(larger[0])
-        elif len(larger) < later:
-            chosen = {min(chosen, key=shuffle_key)}
-        held_out[name] = [u for u in utterances if group(u) in chosen]
-        free = {key: None for key in free if key not in chosen}
-    return [u for u in utterances if group(u) in free], held_out
+    free = sorted(sizes, key=shuffle_key)
+    free.remove(max(free, key=sizes.__getitem__))  # the largest always trains
+    homes: dict[str, str] = {}
+    for done, name in enumerate(names, 1):
+        chosen = _fill(free, sizes, wanted)[: len(free) - (len(names) - done)]  # leave one for each later set
+        homes |= dict.fromkeys(chosen, name)
+        free = [key for key in free if key not in homes]
+    held_out = {name: [u for u in utterances if homes.get(group(u)) == name] for name in names}
+    return [u for u in utterances if group(u) not in homes], held_out
+
+
+def _fill(free: list[str], sizes: Counter[str], wanted: int) -> list[str]:
+    """Groups with about `wanted` utterances in all."""
+    chosen, size = [], 0
+    for key in free:
+        if size < wanted and size + sizes[key] <= MOST_OVERSHOOT * wanted:
+            chosen.append(key)
+            size += sizes[key]
+    # A few stray utterances are no test set, so take the smallest group that was too large.
+    if size < wanted / 2 and (larger := [key for key in free if key not in chosen]):
+        return [min(larger, key=sizes.__getitem__)]
+    return chosen
 
 
 def _person(speaker: str) -> str:
