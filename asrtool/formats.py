@@ -7,6 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
@@ -26,6 +27,7 @@ SUBTITLES = ("srt", "vtt")
 LINE_WIDTH = 42  # a cue has one or two lines
 LONGEST_CUE, LONGEST_PAUSE = 7.0, 1.5  # seconds
 LINGER = 0.7  # a cue stays for so long after its last word, if the next one lets it
+FEW_WORDS = 3
 SENTENCE_ENDS, CLAUSE_ENDS = tuple(".?!。？！"), tuple(",;:，、；：")
 
 
@@ -155,7 +157,7 @@ def _cues(words: Sequence[Word]) -> list[Piece]:
         while not _is_pause(words, stop) and _fits(words[first : stop + 1]):
             stop += 1
         if not _is_pause(words, stop):
-            stop = max(range(stop, first + (stop - first) // 3, -1), key=lambda n: _break_quality(words, n))
+            stop = max(range(stop, first, -1), key=partial(_break_quality, words, first))
         cues.append(Piece("\n".join(_lines(words[first:stop])), words[first].start, words[stop - 1].end))
         first = stop
     return cues
@@ -165,12 +167,18 @@ def _is_pause(words: Sequence[Word], before: int) -> bool:
     return before == len(words) or words[before].start - words[before - 1].end > LONGEST_PAUSE
 
 
-def _break_quality(words: Sequence[Word], before: int) -> float:
-    """The pause before a word in seconds, and more for punctuation; but it should not strand a few words."""
-    last = words[before - 1].text.rstrip("\"'”’»)」』")
-    mark = 1 if last.endswith(SENTENCE_ENDS) else 0.5 if last.endswith(CLAUSE_ENDS) else 0
-    strands = any(_is_pause(words, n) for n in range(before + 1, before + 3))
-    return round(words[before].start - words[before - 1].end, 2) + mark - 0.5 * strands
+def _ends_with(word: Word, marks: tuple[str, ...]) -> bool:
+    return word.text.rstrip("\"'”’»)」』").endswith(marks)
+
+
+def _break_quality(words: Sequence[Word], first: int, before: int) -> float:
+    """The pause before a word in seconds, and more for punctuation, but less if it strands a few words."""
+    last, pause = words[before - 1], round(words[before].start - words[before - 1].end, 2)
+    if _ends_with(last, SENTENCE_ENDS) and before - first >= FEW_WORDS:
+        return pause + 1
+    ahead = range(before + 1, before + FEW_WORDS)
+    strands = any(_is_pause(words, n) or _ends_with(words[n - 1], SENTENCE_ENDS) for n in ahead)
+    return pause + 0.5 * _ends_with(last, CLAUSE_ENDS) - 0.5 * strands - (before - first <= FEW_WORDS)
 
 
 def _fits(words: Sequence[Word]) -> bool:

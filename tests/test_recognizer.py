@@ -112,12 +112,12 @@ def test_arrays_give_what_their_file_gives(model, clips):
     [
         (np.zeros((2, 8000)), {}, "samples, channels"),
         (np.full(8000, np.nan), {}, "NaN"),
-        (np.zeros(401 * 16000, np.float32), {}, "segments"),
+        (np.zeros(8000), {"piece_seconds": 0.1}, "piece_seconds"),
         ("missing.wav", {}, "missing.wav"),
         (np.zeros(8000), {"beem": 3}, "did you mean 'beam'"),
         (np.zeros(8000), {"nbest": 4}, "at most beam"),
     ],
-    ids=["channels first", "nan", "long", "missing", "misspelt", "nbest"],
+    ids=["channels first", "nan", "short pieces", "missing", "misspelt", "nbest"],
 )
 def test_mistakes_name_their_cause(audio, options, cause, model):
     with pytest.raises(UserError, match=cause):
@@ -137,7 +137,7 @@ def test_bf16_scores_are_close_to_fp32(heads, search, clips, tmp_path):
 def test_decode_writes_a_line_for_every_input_however_it_is_given(command, model, clips, tmp_path):
     printed = command("decode", model, *clips.glob("*.wav"))
     assert [line.split()[0] for line in printed.splitlines()] == sorted([*CLIPS, "zeros"])
-    assert {"none", "ms10", "ms60"} <= set(printed.splitlines())
+    assert {"none", "ms10", "ms60", "zeros"} <= set(printed.splitlines())
     assert command("decode", model, clips) == printed
     command("feats", clips, tmp_path / "feats", "--set", "features.bins=20")
     command("decode", model, tmp_path / "feats", "--out", tmp_path / "out")
