@@ -96,8 +96,6 @@ class FeatureSource:
         """[T, F]. `alter` changes the audio first, so stored features cannot serve with it."""
         if utterance.features and not alter:
             matrix = read_matrix(utterance.features)
-            if not np.isfinite(matrix).all():
-                raise UserError(f"{utterance.id}: NaN or inf at {utterance.features}; make it again")
             return torch.tensor(matrix).reshape(len(matrix), self.config.dim)
         config = self.audio_config()
         samples = read_audio(utterance, config.sample_rate, self.options)
