@@ -26,13 +26,16 @@ def sorted_batches(seconds: Sequence[float], batch_seconds: float) -> list[list[
 
 
 def shuffled_batches(
-    seconds: Sequence[float], batch_seconds: float, seed: int, epoch: int
+    seconds: Sequence[float], batch_seconds: float, seed: int, epoch: int, padded: Sequence[float] = ()
 ) -> list[list[int]]:
-    """One epoch's batches: a pure function of its arguments, so resuming needs only a position."""
+    """One epoch's batches: a pure function of its arguments, so resuming needs only a position.
+
+    With each utterance's `padded` seconds, batches that are padded to one length are equally large.
+    """
     random = np.random.default_rng([seed, epoch])
     # Sorting by jittered lengths gives an utterance new neighbours each epoch, at little padding.
     jittered = np.asarray(seconds) * random.uniform(1 - LENGTH_JITTER, 1 + LENGTH_JITTER, len(seconds))
-    batches = _cut(np.argsort(-jittered, kind="stable").tolist(), seconds, batch_seconds)
+    batches = _cut(np.argsort(-jittered, kind="stable").tolist(), padded or seconds, batch_seconds)
     return [batches[index] for index in random.permutation(len(batches))]
 
 

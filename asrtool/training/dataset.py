@@ -20,7 +20,7 @@ from asrtool.errors import UserError, name_some
 from asrtool.features.augment import NoiseMixer
 from asrtool.features.source import FeatureSource
 from asrtool.modeldir import System
-from asrtool.tensors import Padded, pad
+from asrtool.tensors import Padded, pad, round_up
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,9 @@ class Dataset:
 
     def seconds(self) -> list[float]:
         return [example.frames * self.source.frame_seconds for example in self.examples]
+
+    def padded_seconds(self) -> list[float]:
+        return [round_up(example.frames, FRAME_STEP) * self.source.frame_seconds for example in self.examples]
 
     def largest(self, batches: Sequence[list[int]]) -> list[list[int]]:
         """The batches that need most memory: for frames, for self-attention, and for frames by tokens."""

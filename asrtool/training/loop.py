@@ -49,7 +49,8 @@ class Trainer(Stepper):
 
     def plan(self, epoch: int) -> list[Step]:
         settings, size = self.settings, self.settings.accumulate * self.ranks.size
-        batches = shuffled_batches(self.train_set.seconds(), settings.batch_seconds, settings.seed, epoch)
+        seconds, padded = self.train_set.seconds(), self.train_set.padded_seconds()
+        batches = shuffled_batches(seconds, settings.batch_seconds, settings.seed, epoch, padded)
         return [batches[start : start + size] for start in range(0, len(batches), size)]
 
     def load(self, step: Step, epoch: int) -> list[Batch]:

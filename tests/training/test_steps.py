@@ -64,3 +64,11 @@ def test_every_weight_gets_a_gradient_as_muon_and_several_ranks_need(small_corpu
     stepper = Stepper(small_corpus.settings(), tiny_model(head, encoder=encoder).train())
     stepper.backward([Batch([None], random_frames([12], BINS, garbage=0), targets_of([[]]))])
     assert [name for name, weight in stepper.model.named_parameters() if weight.grad is None] == []
+
+
+def test_a_batch_with_all_its_padding_fits_batch_seconds(small_corpus):
+    trainer = small_corpus.trainer("train.batch_seconds=7")
+    for epoch in range(1, 6):
+        batches = [batch for step in trainer.plan(epoch) for batch in trainer.load(step, epoch)]
+        assert sum(len(batch.utterances) for batch in batches) == 16
+        assert max(batch.features.values.shape[:2].numel() for batch in batches) <= 700
