@@ -16,6 +16,7 @@ from asrtool.data.tables import format_table
 from asrtool.errors import name_some
 from asrtool.files import write_text
 from asrtool.formats import Output
+from asrtool.heap import trimming
 from asrtool.jobs.run import Job
 from asrtool.jobs.shards import Batch, Results, digest_files, digest_input
 from asrtool.recognizer import Recognizer, Request
@@ -64,7 +65,9 @@ class DecodeJob(Job):
 
     def work(self, batches: list[list[str]], journal: Path) -> Iterator[Results]:
         bar = tqdm(batches, "decode", leave=False, disable=None)
-        utterances = ([self.measured.get(key, self.utterances[key]) for key in batch] for batch in bar)
+        utterances = (
+            [self.measured.get(key, self.utterances[key]) for key in batch] for batch in trimming(bar)
+        )
         decoded = self.recognizer.decode(utterances, self.config, self.options)
         for batch, transcripts in zip(batches, decoded, strict=True):
             yield dict.fromkeys(batch) | {key: asdict(transcript) for key, transcript in transcripts.items()}
