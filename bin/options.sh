@@ -27,6 +27,9 @@ stage=0
 stop_stage=$last_stage
 tag=
 device=auto
+ngpu=0
+nj=
+cmd=
 overrides=()
 decode_options=()
 chosen_test_sets=()
@@ -46,7 +49,9 @@ Stages: 0 get the corpus, 1 prep, 2 feats, 3 train, 4 decode, 5 score.
   --tag NAME          the experiment's folder in WORK/exp (default: the config's name)
   --stage N           start at this stage
   --stop-stage N      stop after this stage
-  --ngpu 0|1          the CPU, or one GPU (default: a GPU if there is one)
+  --ngpu N            train on N GPUs, or 0 for the CPU (default: one GPU if there is one)
+  --nj N              split feats and decode into N shards (default: 1, or one a GPU to decode)
+  --cmd CMD           run the shards by "slurm [SBATCH OPTIONS]" or a Kaldi launcher (default: local)
   --test-sets "A B"   decode and score these sets in WORK/data (default: ${test_sets[*]})
   --unit word|char    score by this unit (default: $unit)
   --prep-option ARG   pass ARG to asrtool prep; repeatable
@@ -121,12 +126,15 @@ set_option() {
       stop_stage=$2
       ;;
     --ngpu)
-      case $2 in
-        0) device=cpu ;;
-        1) device=cuda ;;
-        *) fail "--ngpu $2: expected 0 for the CPU or 1 for a GPU" ;;
-      esac
+      [[ $2 != *[!0-9]* ]] || fail "--ngpu $2: expected a number of GPUs, or 0 for the CPU"
+      ngpu=$2 device=cuda
+      [ "$ngpu" -gt 0 ] || device=cpu
       ;;
+    --nj)
+      [[ $2 != *[!0-9]* && $2 != 0* ]] || fail "--nj $2: expected a number of shards, from 1"
+      nj=$2
+      ;;
+    --cmd) cmd=$2 ;;
     --test-sets) read -r -a chosen_test_sets <<<"$2" ;;
     --unit)
       [[ $2 == word || $2 == char ]] || fail "--unit $2: expected word or char"

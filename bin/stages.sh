@@ -37,6 +37,7 @@ stage_prep() {
 
 stage_feats() {
   local name options=(--config "$config" "${overrides[@]}" "${feats_options[@]}")
+  options+=(${nj:+--nj "$nj"} ${cmd:+--cmd "$cmd"})
   find_sets
   require "$work/data/$train_set" 1
   asrtool feats "$work/data/$train_set" "$work/feats/$train_set" "${options[@]}" --perturb
@@ -47,16 +48,19 @@ stage_feats() {
 }
 
 stage_train() {
+  local processes=()
+  [ "$ngpu" -le 1 ] || processes=(--nj "$ngpu")
   find_sets
   require "$work/feats/$train_set" 2
   require "$work/feats/$dev_set" 2
   asrtool train "$config" "$work/feats/$train_set" "$work/feats/$dev_set" "$exp" \
-    "${overrides[@]}" --device "$device"
+    "${overrides[@]}" --device "$device" "${processes[@]}"
   note "Made the model $exp/model and the learning curves $exp/curves.png"
 }
 
 stage_decode() {
-  local name
+  local name shards=$nj
+  [ "$ngpu" -le 1 ] || shards=${nj:-$ngpu}
   find_sets
   require "$exp/model" 3
   if [ "$stage" -gt 3 ] && [ ${#overrides[@]} -gt ${#decode_options[@]} ]; then
@@ -65,7 +69,7 @@ stage_decode() {
   for name in "${decoded_sets[@]}"; do
     require "$work/feats/$name" 2
     asrtool decode "$exp/model" "$work/feats/$name" --out "$exp/decode_$name" \
-      "${decode_options[@]}" --device "$device"
+      "${decode_options[@]}" --device "$device" ${shards:+--nj "$shards"} ${cmd:+--cmd "$cmd"}
     note "Made the transcripts $exp/decode_$name/text"
   done
 }

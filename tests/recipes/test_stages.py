@@ -60,6 +60,17 @@ def test_values_are_literal_and_paths_start_at_the_working_directory(stubbed):
     assert not (stubbed.cwd / "ran").exists()
 
 
+def test_shards_and_gpus_reach_their_stages(stubbed):
+    stubbed.run("--ngpu", 2, "--stop-stage", 4)
+    assert "--nj" not in stubbed.commands("feats")[0]
+    for name in ("train", "decode"):
+        assert stubbed.commands(name)[0][-4:] == ["--device", "cuda", "--nj", "2"]
+    stubbed.run("--nj", 4, "--cmd", "slurm -p short", "--stop-stage", 4)
+    assert "--nj" not in stubbed.commands("train")[0]
+    for name in ("feats", "decode"):
+        assert stubbed.commands(name)[-1][-4:] == ["--nj", "4", "--cmd", "slurm -p short"]
+
+
 def test_a_restart_remembers_the_corpus(stubbed):
     stubbed.run("--recipe", "an4", "--corpus", ".", "--stop-stage", 0)
     stubbed.run("--recipe", "an4", "--stage", 1, "--stop-stage", 1)
@@ -136,6 +147,7 @@ def test_a_recipe_with_no_download_asks_for_the_corpus(stubbed, split_recipe):
         ("--stage 3", "start at --stage 1"),
         ("--set epochs", "KEY=VALUE"),
         ("--tag ../x", "plain name"),
+        ("--nj 0", "from 1"),
         ("--ngpu yes", "--ngpu yes"),
         ("--config none.yaml", "no such file"),
         ("--corpus none", "no such file"),

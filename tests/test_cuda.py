@@ -1,0 +1,132 @@
+"""The GPU against the CPU. With ASRTOOL_TEST_DEVICE=cpu these tests check themselves, on any machine."""
+
+import copy
+import os
+
+import pytest
+import torch
+
+from asrtool.config import load_config
+from asrtool.decoding import DecodeConfig, search
+from asrtool.recognizer import Recognizer
+from asrtool.training.config import ExperimentConfig
+from asrtool.training.dataset import Batch
+from asrtool.training.steps import Stepper
+from tests.runs import EXACT, ROOT, distance
+from tests.tiny import BINS, ENCODERS, HEADS, SUBSAMPLERS, random_frames, targets_of, tiny_model
+
+DEVICE = torch.device(os.getenv("ASRTOOL_TEST_DEVICE", "cuda"))
+GPUS = torch.cuda.device_count()
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(DEVICE.type == "cuda" and not GPUS, reason="no GPU")]
+several_gpus = pytest.mark.skipif(GPUS < 2, reason="fewer than two GPUs")
+
+
+@pytest.fixture(autouse=True)
+def no_tf32(monkeypatch):
+    """cuDNN would otherwise keep only 10 bits of an fp32 convolution's inputs."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # for the processes that a test starts
+
+
+@pytest.mark.parametrize(
+    ("subsampler", "encoder", "head"),
+    [
+        *((name, "transformer", "ctc") for name in SUBSAMPLERS),
+        *(("none", name, "ctc") for name in ENCODERS),
+        *(("none", "transformer", name) for name in HEADS),
+    ],
+)
+def test_each_part_has_the_cpus_loss_and_gradient(small_corpus, subsampler, encoder, head):
+    model = tiny_model(head, subsampler=subsampler, encoder=encoder).train()
+    batch = Batch([None] * 2, random_frames([64, 41], BINS, garbage=0), targets_of([[1, 3, 3], [4]]))
+    found = []
+    for device in ("cpu", DEVICE):
+        stepper = Stepper(small_corpus.settings(), copy.deepcopy(model).to(device))
+        loss = stepper.backward([batch])["loss"]
+        found.append((loss, torch.cat([weight.grad.flatten().cpu() for weight in stepper.weights])))
+    (loss, gradient), (device_loss, device_gradient) = found
+    assert device_loss == pytest.approx(loss, rel=1e-4)
+    assert (device_gradient - gradient).norm() < 1e-3 * gradient.norm()
+
+
+@pytest.mark.parametrize("family", sorted(path.stem for path in (ROOT / "conf").glob("*.yaml")))
+def test_each_family_learns_at_its_published_size_and_default_precision(family):
+    from asrtool.data.tokens import Vocabulary
+    from asrtool.models.model import Model
+
+    config = load_config(ExperimentConfig, ROOT / f"conf/{family}.yaml")
+    torch.manual_seed(0)
+    stepper = Stepper(config, Model(config.model, config.features.dim, Vocabulary(30, 0, 2, 2)).to(DEVICE))
+    features = random_frames([64, 41], config.features.dim, garbage=0)
+    batch = Batch([None] * 2, features, targets_of([[5, 6, 6], [7]]))
+    stepper.rehearse(batch)
+    losses = [stepper.step([batch], 2e-5)["loss"] for _ in range(3)]
+    assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize(
+    ("heads", "method"),
+    [
+        *(((head,), method) for head in HEADS for method in ("greedy", "beam")),
+        *(
+            (("ctc", head), method)
+            for head in ("transformer", "rnn_location")
+            for method in ("beam", "rescore")
+        ),
+        (("ctc", "transducer_lstm"), "beam"),
+    ],
+)
+def test_each_search_finds_what_the_cpu_finds(no_grad, heads, method):
+    model, features = tiny_model(*heads), random_frames([9, 6, 3], BINS, garbage=0)
+    config = DecodeConfig(search=method, beam=3)
+    expected = search(model, model.encode(features), config)
+    found = search(model.to(DEVICE), model.encode(features.to(DEVICE)), config)
+    assert [best.tokens for best, *_ in found] == [best.tokens for best, *_ in expected]
+    assert [best.score for best, *_ in found] == pytest.approx(
+        [best.score for best, *_ in expected], abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_run_resumes_on_the_gpu_and_its_model_decodes_anywhere(small_corpus, command, tmp_path, optimizer):
+    for epochs in (1, 2):
+        settings = [f"train.epochs={epochs}", "train.precision=auto", f"train.optimizer.kind={optimizer}"]
+        command(
+            "train",
+            *small_corpus.arguments(tmp_path, *settings, "train.attention_plots=1"),
+            "--device",
+            DEVICE,
+        )
+    decode = ["decode", tmp_path / "model", small_corpus.dev, "--device"]
+    assert command(*decode, DEVICE, "--precision", "fp32") == command(*decode, "cpu", "--precision", "fp32")
+    assert len(command(*decode, DEVICE, "--precision", "bf16").splitlines()) == 7
+
+
+def test_a_batch_too_large_for_the_gpu_is_halved(small_run, caplog):
+    if DEVICE.type != "cuda":
+        pytest.skip("needs a GPU's allocator")
+    recognizer = Recognizer.load(small_run / "model", "cuda")
+    features, config = [torch.randn(2000, BINS)] * 256, recognizer.configure(search="greedy")
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_reserved()
+    whole = recognizer.transcribe_features(features, config)
+    needed = torch.cuda.max_memory_allocated() - before
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction((before + needed / 2) / torch.cuda.mem_get_info()[1])
+    try:
+        halved = recognizer.transcribe_features(features, config)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "halving a batch of 256" in caplog.text
+    assert [transcript.text for transcript in halved] == [transcript.text for transcript in whole]
+
+
+@several_gpus
+def test_two_gpus_train_as_the_cpu_does_and_decode_as_one_does(small_corpus, asrtool, tmp_path):
+    settings = [*EXACT, "train.batch_seconds=7.5"]  # five batches
+    asrtool("train", *small_corpus.arguments(tmp_path / "two", *settings), "--device", "cuda", "--nj", 2)
+    small_corpus.fit(tmp_path / "one", *settings, "train.accumulate=2")
+    assert distance(tmp_path / "two", tmp_path / "one") < 1e-4
+    decode = ["decode", tmp_path / "two/model", small_corpus.train, "--device", "cuda"]
+    assert asrtool(*decode, "--nj", 2).stdout == asrtool(*decode).stdout
