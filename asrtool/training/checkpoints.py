@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from asrtool.config import check_version, differences
+from asrtool.config import check_version, differences, parse_config
 from asrtool.errors import UserError
 from asrtool.files import atomic_file
 from asrtool.modeldir import load_weights, save_weights
@@ -110,10 +110,12 @@ class Checkpoints:
 
     def _check_same_run(self, contents: dict[str, Any], progress: Progress) -> None:
         run = self.directory.parent
-        for key, (old, new) in differences(contents["config"], self.config.settings()).items():
+        # Parsed, so that a key which came with a later release has its default.
+        stored = parse_config(ExperimentConfig, contents["config"], str(self.latest))
+        for key, (old, new) in differences(stored.settings(), self.config.settings()).items():
             if not key.startswith(FREE_KEYS):
                 raise UserError(f"{run} holds a run with {key} = {old}, not {new}; {REMEDY}")
-        accumulate, processes = contents["config"]["train"]["accumulate"], contents.get("processes", 1)
+        accumulate, processes = stored.train.accumulate, contents["processes"]
         if accumulate * processes != self.config.train.accumulate * self.processes:
             raise UserError(
                 f"{run} holds a run with train.accumulate = {accumulate} on {processes} processes, not "

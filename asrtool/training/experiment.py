@@ -81,7 +81,7 @@ def train(
         progress = trainer.run(progress, checkpoints, records)
         if records:
             system.model.load_state_dict(checkpoints.average(progress))
-            save_system(_with_piece_seconds(system, train_set), directory / "model")
+            save_system(system if start else _with_piece_seconds(system, train_set), directory / "model")
             records.finish(progress.history)
             _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
         ranks.wait()
@@ -121,8 +121,8 @@ def prepare(
     training, dev = read_data_dir(train_dir, need_text=True), read_data_dir(dev_dir, need_text=True)
     if config.model.transducer and config.model.transducer.durations:
         raise UserError(
-            "a transducer that predicts durations cannot be trained; make it a plain one with "
-            "--set 'model.transducer.durations=[]', or give the encoder another head"
+            "a transducer that predicts durations cannot be trained; give its encoder another head, "
+            "as with --set model.transducer=null --set 'model.ctc={}'"
         )
     if start is None:
         config = _adopt_foreign_features(config, train_dir, training)

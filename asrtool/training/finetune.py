@@ -4,12 +4,11 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from asrtool.config import differences, load_config, load_settings
 from asrtool.data.tokens import Tokenizer, build_tokenizer
@@ -18,6 +17,7 @@ from asrtool.modeldir import System
 from asrtool.models.model import Model, is_by_token
 from asrtool.pretrained import load_model
 from asrtool.training.config import ExperimentConfig
+from asrtool.training.optimizers import matching_weights
 
 log = logging.getLogger(__name__)
 
@@ -120,18 +120,8 @@ def _fits(name: str, ours: Tensor, theirs: Tensor) -> bool:
 
 
 def freeze(model: Model, patterns: Sequence[str]) -> None:
-    """Keep the weights whose names match a shell pattern, or lie under a module that does."""
-    weights: dict[str, nn.Parameter] = dict(model.named_parameters())
     for pattern in patterns:
-        matching = [
-            name for name in weights if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
-        ]
-        if not matching:
-            parts = list(dict.fromkeys(".".join(name.split(".")[:3]) for name in weights))
-            raise UserError(
-                f"train.freeze: no weight matches '{pattern}'; names start {name_some(parts, 12)}"
-            )
-        for name in matching:
-            weights[name].requires_grad_(False)
-    if not any(weight.requires_grad for weight in weights.values()):
+        for weight in matching_weights(model, pattern, "train.freeze"):
+            weight.requires_grad_(False)
+    if not any(weight.requires_grad for weight in model.parameters()):
         raise UserError("train.freeze covers every weight, so nothing would be trained; narrow it")

@@ -1,6 +1,7 @@
 """Torch's optimisers by name, and Muon."""
 
 from collections import defaultdict
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from asrtool.config import Config
-from asrtool.errors import UserError
+from asrtool.errors import UserError, name_some
 from asrtool.hardware import choose_dtype
 from asrtool.models.model import is_by_token
 
@@ -29,6 +30,7 @@ class OptimizerConfig(Config):
     lr: PositiveFloat = 1e-3  # the schedule's peak
     weight_decay: NonNegativeFloat = 0.01  # of matrices, not of biases and norms
     options: dict[str, Any] = {}  # noqa: RUF012  # the optimiser's own arguments, such as betas or momentum
+    lr_factors: dict[str, PositiveFloat] = {}  # noqa: RUF012  # by patterns of weights' names, as in {ctc: 30}
 
     @field_validator("kind")
     @classmethod
@@ -45,7 +47,7 @@ class Muon(Optimizer):
     speed. Steps are scaled to the size of AdamW's, so one learning rate serves both.
     """
 
-    def __init__(self, params: Any, lr: float, weight_decay: float, momentum: float = 0.95) -> None:
+    def __init__(self, params: Any, lr: float, weight_decay: float = 0, momentum: float = 0.95) -> None:
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
@@ -84,26 +86,50 @@ def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
     return weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and not is_by_token(name)
 
 
+def matching_weights(model: nn.Module, pattern: str, key: str) -> list[nn.Parameter]:
+    """The weights whose names match a shell pattern, or lie under a module that does."""
+    weights = dict(model.named_parameters())
+    found = [
+        x for name, x in weights.items() if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+    ]
+    if not found:
+        parts = list(dict.fromkeys(".".join(name.split(".")[:3]) for name in weights))
+        raise UserError(f"{key}: no weight matches '{pattern}'; names start {name_some(parts, 12)}")
+    return found
+
+
 def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[Optimizer]:
-    """One optimiser; or Muon for the hidden matrices and AdamW for the rest."""
-    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    """One optimiser; or Muon for the hidden matrices and AdamW for the rest.
+
+    Each group of weights has a `factor`, by which the trainer multiplies the scheduled rate.
+    """
+    factors = {
+        weight: factor
+        for pattern, factor in config.lr_factors.items()
+        for weight in matching_weights(model, pattern, "train.optimizer.lr_factors")
+    }
+    alike = defaultdict(list)
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            by_muon = config.kind == "muon" and _is_hidden_matrix(name, weight)
+            decay = config.weight_decay if weight.dim() > 1 else 0
+            alike[by_muon, decay, factors.get(weight, 1)].append(weight)
+    groups = defaultdict(list)
+    for (by_muon, decay, factor), weights in alike.items():
+        groups[by_muon].append({"params": weights, "weight_decay": decay, "factor": factor})
+
     try:
         if config.kind != "muon":
-            return [_build(OPTIMIZERS[config.kind], list(weights.values()), config, config.options)]
-        hidden = [weight for name, weight in weights.items() if _is_hidden_matrix(name, weight)]
-        rest = [weight for name, weight in weights.items() if not _is_hidden_matrix(name, weight)]
-        muon = Muon([{"params": hidden}], config.lr, config.weight_decay, **config.options)
-        return [muon, _build(torch.optim.AdamW, rest, config, {"betas": (0.9, 0.98)})]
+            return [_build(OPTIMIZERS[config.kind], config.options, groups[False], config.lr)]
+        parts = [
+            (Muon, config.options, groups[True]),
+            (torch.optim.AdamW, {"betas": (0.9, 0.98)}, groups[False]),
+        ]
+        return [_build(cls, options, own, config.lr) for cls, options, own in parts if own]
     except (TypeError, ValueError) as error:
         raise UserError(f"train.optimizer.options: {config.kind} refuses {config.options}: {error}") from None
 
 
-def _build(
-    cls: Any, weights: list[nn.Parameter], config: OptimizerConfig, options: dict[str, Any]
-) -> Optimizer:
-    groups = [
-        {"params": [weight for weight in weights if weight.dim() > 1], "weight_decay": config.weight_decay},
-        {"params": [weight for weight in weights if weight.dim() <= 1], "weight_decay": 0},
-    ]
+def _build(cls: Any, options: dict[str, Any], groups: list[dict[str, Any]], lr: float) -> Optimizer:
     fused = {"fused": True} if cls in (torch.optim.Adam, torch.optim.AdamW) else {}
-    return cls(groups, lr=config.lr, **fused | options)
+    return cls(groups, lr=lr, **fused | options)

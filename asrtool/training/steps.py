@@ -69,7 +69,7 @@ class Stepper:
             return None
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group["factor"]
             optimizer.step()
         return sums
 

@@ -5,6 +5,7 @@ import soundfile
 import torch
 
 from asrtool import Recognizer, UserError
+from asrtool.config import differences
 from asrtool.pretrained import load_model
 from tests.pretrained.sources import audio
 
@@ -44,7 +45,8 @@ def changed(source, tuned):
 
 def test_the_sources_settings_tokens_statistics_and_weights_are_the_start(tune):
     source, tuned = tune("espnet_conformer_legacy")
-    assert (tuned.config, tuned.tokenizer.pieces) == (source.config, source.tokenizer.pieces)
+    assert list(differences(source.config.settings(), tuned.config.settings())) == ["decode.piece_seconds"]
+    assert tuned.tokenizer.pieces == source.tokenizer.pieces
     assert torch.equal(tuned.model.normalizer.deviation, source.model.normalizer.deviation)
     assert not changed(source, tuned)
 
@@ -83,6 +85,11 @@ def test_an_encoder_goes_under_a_new_head(tune):
     assert changed(source, tuned) == {"ctc.classifier.weight", "ctc.classifier.bias"}
 
 
+def test_a_factor_raises_the_rate_of_the_weights_that_it_names(tune):
+    source, tuned = tune("parakeet_ctc", "train.optimizer.lr_factors={ctc: 1e6}")
+    assert changed(source, tuned) == {"ctc.classifier.weight", "ctc.classifier.bias"}
+
+
 def test_frozen_parts_keep_their_weights_and_statistics(tune):
     source, tuned = tune("parakeet_ctc", "train.freeze=[subsampler, '*.blocks.0']", "train.optimizer.lr=0.01")
     before, after = source.model.state_dict(), tuned.model.state_dict()
@@ -98,7 +105,7 @@ def test_frozen_parts_keep_their_weights_and_statistics(tune):
         ("parakeet_ctc", ["train.freeze=[decoder]"], "A", "no weight matches 'decoder'"),
         ("parakeet_ctc", ["train.freeze=['*']"], "A", "nothing would be trained"),
         ("parakeet_ctc", [], "A XYZ", "cannot spell 50.0% of the training words: XYZ"),
-        ("parakeet_tdt", [], "A", r"durations=\[\]"),
+        ("parakeet_tdt", [], "A", "another head"),
         ("whisper", [], "A", "decode.language"),
     ],
 )
