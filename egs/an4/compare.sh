@@ -9,10 +9,10 @@ shift
 
 for name in "$@"; do
   if [ -f "$here/conf/$name.yaml" ]; then
-    "$here/run.sh" --work "$work" --stage 3 --config "conf/$name.yaml"
+    "$here/run.sh" --work "$work" --stage 3 --config "$here/conf/$name.yaml"
     continue
   fi
-  las=("$here/run.sh" --work "$work" --config conf/las.yaml --tag "las_$name")
+  las=("$here/run.sh" --work "$work" --config "$here/conf/las.yaml" --tag "las_$name")
   "${las[@]}" --stage 3 --set train.epochs=4 --set "model.decoder.attention.kind=$name"
   echo "With the decoder alone:"
   "${las[@]}" --stage 4 --set decode.ctc_weight=0
