@@ -14,6 +14,7 @@ from asrtool.errors import UserError
 from asrtool.features.pauses import Span, band_energies, cut_at_pauses, find_sounds
 from asrtool.features.source import FeatureSource
 from asrtool.features.spectral import AudioFeaturesConfig, FbankConfig, MfccConfig, compute_features
+from asrtool.transcript import Transcript
 
 PIECE_SECONDS = 20.0
 # A cut can cost a word, so audio stays whole up to this multiple of a piece, and up to this length.
@@ -36,6 +37,11 @@ class Source:
 
     def time_of(self, span: Span) -> float:
         return self.start + self.speed * span.start * self.frame_seconds
+
+    def place(self, transcript: Transcript, span: Span) -> Transcript:
+        """A piece's transcript with the recording's times, none of which reach into the next piece."""
+        most = (span.stop - span.start) * self.frame_seconds
+        return transcript.retimed(lambda time: round(self.time_of(span) + self.speed * min(time, most), 3))
 
 
 @dataclass(frozen=True)
@@ -90,21 +96,29 @@ def source_of_utterance(utterance: Utterance, reader: FeatureSource) -> Source:
         bins = slice(1 if isinstance(reader.config, MfccConfig) else None)
         return Source(len(matrix), reader.frame_seconds, rows, fbank, bins, utterance.start, utterance.speed)
 
-    config = reader.audio_config()
-    if utterance.duration is not None and utterance.duration <= WHOLE_SECONDS:
-        samples = read_audio(utterance, config.sample_rate, reader.options)
-        return replace(source_of_samples(samples, config), start=utterance.start, speed=utterance.speed)
+    return replace(_source_of_recording(utterance, reader), start=utterance.start, speed=utterance.speed)
 
+
+def _source_of_recording(utterance: Utterance, reader: FeatureSource) -> Source:
+    """Short audio is read at once. Its true length decides, so that a hint cannot change a result."""
+    config = reader.audio_config()
+    rate, short = config.sample_rate, WHOLE_SECONDS * config.sample_rate
+    if utterance.duration is not None and utterance.duration <= WHOLE_SECONDS:
+        samples = read_audio(utterance, rate, reader.options)
+        if len(samples) <= short:
+            return source_of_samples(samples, config)
     # As a segment, audio that cannot be read by seeking is decoded only once.
     segment = replace(utterance, recording=utterance.recording or utterance.id)
-    count = count_samples(segment, config.sample_rate, reader.options)
+    count = count_samples(segment, rate, reader.options)
+    if count <= short:
+        return source_of_samples(read_audio(segment, rate, reader.options), config)
 
     def read(first: int, last: int) -> np.ndarray:
-        start, end = (utterance.start + utterance.speed * n / config.sample_rate for n in (first, last))
+        start, end = (utterance.start + utterance.speed * sample / rate for sample in (first, last))
         part = replace(segment, start=start, end=end if last < count else utterance.end)
-        return read_audio(part, config.sample_rate, reader.options)
+        return read_audio(part, rate, reader.options)
 
-    return replace(_source_of_audio(count, read, config), start=utterance.start, speed=utterance.speed)
+    return _source_of_audio(count, read, config)
 
 
 def samples_of_array(audio: np.ndarray | Tensor, rate: int | None, sample_rate: int) -> np.ndarray:

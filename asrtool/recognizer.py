@@ -129,7 +129,7 @@ class Recognizer:
                         self.system, encoded, given, len(features) * self.frame_seconds, start
                     )
                 piece = Piece(join_words(given), words[0].start, words[-1].end)
-                parts.append(Transcript(piece.text, (), 0, False, (piece,), words).moved(start, source.speed))
+                parts.append(source.place(Transcript(piece.text, (), 0, False, (piece,), words), span))
         joined = join_transcripts(parts, source.frames * self.frame_seconds, nbest=0, timed=True)
         return replace(joined, text=" ".join(text.split()), nbest=())
 
@@ -218,7 +218,7 @@ class Recognizer:
         parts = iter(self._transcribe_pieces([(s, span) for s, spans in inputs for span in spans], config))
         timed, results = config.word_times and can_time_words(self.system.model), []
         for source, spans in inputs:
-            moved = [next(parts).moved(source.time_of(span), source.speed) for span in spans]
+            moved = [source.place(next(parts), span) for span in spans]
             results.append(join_transcripts(moved, source.frames * self.frame_seconds, config.nbest, timed))
         return results
 

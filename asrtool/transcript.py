@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -62,12 +62,9 @@ class Transcript:
         words = None if plain.words is None else tuple(Word(*word) for word in plain.words)
         return replace(plain, pieces=tuple(Piece(*piece) for piece in plain.pieces), words=words)
 
-    def moved(self, start: float, speed: float = 1) -> "Transcript":
-        """With the times of audio that begins at `start` and was played at `speed`."""
-
+    def retimed(self, change: Callable[[float], float]) -> "Transcript":
         def move(timed: Any) -> Any:
-            first, last = (round(start + speed * time, 3) for time in (timed.start, timed.end))
-            return timed._replace(start=first, end=last)
+            return timed._replace(start=change(timed.start), end=change(timed.end))
 
         words = None if self.words is None else tuple(map(move, self.words))
         return replace(self, pieces=tuple(map(move, self.pieces)), words=words)

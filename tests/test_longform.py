@@ -134,7 +134,7 @@ def test_a_model_with_a_window_hears_all_of_the_audio(count, windowed):
     found = windowed.transcribe(speak(20)[0][:count], word_times=True)
     assert (len(found.pieces) == 1) == (count == 47_800)
     assert found.words is None
-    assert all(b.start <= a.end <= a.start + 3 for a, b in zip(found.pieces, found.pieces[1:], strict=False))
+    assert all(b.start == a.end <= a.start + 3 for a, b in zip(found.pieces, found.pieces[1:], strict=False))
     assert found.pieces[-1].end >= count / RATE - 0.3
     with pytest.raises(UserError, match="at most 300 frames"):
         windowed.encode([torch.zeros(302, 20)])
