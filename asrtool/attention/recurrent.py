@@ -131,7 +131,8 @@ class AdditiveScore(ProjectedScore):
         hidden = keys + self.query(query).unflatten(2, self.shape)[:, :, :, None]  # [B, K, H, T, A]
         if history is not None:
             hidden += history
-        return (hidden.tanh_() * self.gain[:, None].to(hidden.dtype)).sum(-1)
+        hidden, gain = hidden.tanh_(), self.gain[:, None].to(hidden.dtype)
+        return (hidden * gain if hidden.requires_grad or gain.requires_grad else hidden.mul_(gain)).sum(-1)
 
 
 class Reweighting(nn.Module):

@@ -16,6 +16,7 @@ from asrtool.tensors import Padded
 
 Size = TypeVar("Size", int, Tensor)
 TIME, FREQUENCY = 0, 1
+FRAMES_AT_ONCE = 1024
 
 
 class Stage(nn.Module):
@@ -42,7 +43,7 @@ class Stage(nn.Module):
         if self.norm is not None:
             values = F.hardtanh(self.norm(Padded(values, lengths * self.pool)), 0, 20)
         elif self.activation == "relu":
-            values = values.relu()
+            values = values.relu_()
         if self.pool > 1:
             image = Padded(values, x.lengths).zero_padding() if self.pools_the_rest else values
             image = F.max_pool2d(image.permute(0, 3, 1, 2), self.pool, ceil_mode=self.pools_the_rest)
@@ -71,8 +72,15 @@ class Subsampler(nn.Module):
         return self._output_size(lengths, TIME).clamp(min=0)
 
     def forward(self, features: Padded) -> Padded:
-        values, lengths = self.stages(Padded(features.values[..., None], features.lengths))
-        return Padded(values.flatten(2), lengths)
+        values, lengths = features
+        # The first stage's output is the model's largest tensor. On a CPU, small parts stay in the cache.
+        rows = (
+            max(1, FRAMES_AT_ONCE // values.size(1)) if values.is_cpu and not self.training else len(values)
+        )
+        parts = map(Padded, values[..., None].split(rows), lengths.split(rows))
+        return Padded(
+            torch.cat([self.stages(part).values.flatten(2) for part in parts]), self.output_lengths(lengths)
+        )
 
 
 class WhisperSubsampler(nn.Module):
