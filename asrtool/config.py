@@ -18,6 +18,9 @@ from asrtool.files import write_text
 
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
 Settings = dict[str, Any]
+OneOrMore = pydantic.BeforeValidator(
+    lambda given: (given,) if isinstance(given, str | int | float) else given
+)
 
 
 class Config(pydantic.BaseModel):
@@ -42,7 +45,11 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-# YAML 1.1 reads 1e-3 as a string.
+# YAML 1.1 reads `no`, which is also Norwegian, as false, and 1e-3 as a string.
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, form) for tag, form in forms if first in ("t", "T", "f", "F") or not tag.endswith(":bool")]
+    for first, forms in _Loader.yaml_implicit_resolvers.items()
+}
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
 )
@@ -196,5 +203,7 @@ def _override(cls: type[Config] | None, settings: Settings, path: list[str], val
     old = _section_of_kind(_sections(cls, key), inner.get("kind"))
     if rest == ["kind"] and old and (new := _section_of_kind(_sections(cls, key), value)):
         only_old = old.model_fields.keys() - new.model_fields.keys()
+        if value != inner.get("kind"):
+            only_old.add("options")  # free-form, and so the old kind's own
         inner = {name: setting for name, setting in inner.items() if name not in only_old}
     return {**settings, key: _override(old, inner, rest, value)}

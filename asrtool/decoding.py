@@ -25,6 +25,7 @@ class DecodeConfig(Config):
     ctc_weight: Fraction | None = None  # JOINT_CTC_WEIGHT, when the model has CTC and another head
     nbest: PositiveInt = 1
     penalty: float = 0  # added to the score for each token: above zero favours longer output
+    per_token: bool = False  # rank the beam's results by their mean score, not their sum
     min_length_ratio: Fraction = 0  # tokens to an encoder frame
     max_length_ratio: PositiveFloat = 1
     batch_seconds: PositiveFloat = 120
@@ -37,6 +38,8 @@ class DecodeConfig(Config):
             raise ValueError(f"nbest ({self.nbest}) must be at most beam ({self.beam})")
         if self.min_length_ratio > self.max_length_ratio:
             raise ValueError("min_length_ratio must be at most max_length_ratio")
+        if self.search == "rescore" and self.per_token:
+            raise ValueError("per_token is for search beam")
         if self.search == "greedy" and (self.nbest > 1 or self.penalty or self.min_length_ratio):
             raise ValueError("nbest, penalty and min_length_ratio need a beam; use search beam")
         return self
@@ -77,7 +80,7 @@ def search(model: Model, encoded: Padded, config: DecodeConfig) -> list[list[Hyp
         return [[best] for best in greedy_transducer(encoded, model.transducer, _max_tokens(encoded, config))]
     if model.ctc and "ctc" in weights:
         return [[best] for best in greedy_ctc(model.ctc(encoded), model.vocabulary.blank)]
-    return _beam(model, encoded, config.model_copy(update={"beam": 1}), weights)
+    return _beam(model, encoded, config.model_copy(update={"beam": 1, "per_token": False}), weights)
 
 
 def _max_tokens(encoded: Padded, config: DecodeConfig) -> Tensor:
@@ -100,7 +103,16 @@ def _beam(
         scorers.append(Weighted(CtcPrefixScorer(model.ctc, model.vocabulary), weights["ctc"], costly=True))
     min_tokens = (encoded.lengths.double() * config.min_length_ratio).long().minimum(max_tokens)
     limits = (min_tokens, max_tokens)
-    return beam_search(encoded, scorers, model.vocabulary, *limits, config.beam, config.nbest, config.penalty)
+    return beam_search(
+        encoded,
+        scorers,
+        model.vocabulary,
+        *limits,
+        config.beam,
+        config.nbest,
+        config.penalty,
+        config.per_token,
+    )
 
 
 def _rescore(

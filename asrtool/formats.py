@@ -50,18 +50,15 @@ class Output:
                 f"--format {self.format} makes a file for each of {count} recordings; add --out DIR"
             )
 
-    def publish(self, results: Iterable[Result]) -> None:
-        for name, contents in self._files(sorted(results, key=lambda result: result[0].id)).items():
+    def publish(self, results: Iterable[Result]) -> list[str]:
+        """Returns the files' names."""
+        files = self._files(sorted(results, key=lambda result: result[0].id))
+        for name, contents in files.items():
             if self.directory:
                 write_text(self.directory / name, contents)
             else:
                 print(contents, end="")
-
-    def remove_stale(self) -> None:
-        """Times that were made for another text."""
-        for name in FILES.values():
-            if self.directory:
-                (self.directory / name).unlink(missing_ok=True)
+        return list(files)
 
     def _files(self, results: list[Result]) -> dict[str, str]:
         if self.format == "text":

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from asrtool.data.audio import count_samples, read_audio, to_mono
 from asrtool.data.datadir import Utterance
+from asrtool.data.limits import SAMPLE_RATES
 from asrtool.errors import UserError
 from asrtool.features.pauses import Span, band_energies, cut_at_pauses, find_sounds
 from asrtool.features.source import FeatureSource
@@ -122,7 +123,11 @@ def _source_of_recording(utterance: Utterance, reader: FeatureSource) -> Source:
 
 
 def samples_of_array(audio: np.ndarray | Tensor, rate: int | None, sample_rate: int) -> np.ndarray:
-    array = audio.numpy(force=True) if isinstance(audio, Tensor) else np.asarray(audio)
+    if isinstance(audio, Tensor):
+        audio = (audio.float() if audio.is_floating_point() else audio).numpy(force=True)
+    array = np.asarray(audio)
+    if rate is not None and rate not in SAMPLE_RATES:
+        raise UserError(f"sample_rate = {rate} is not believable; give it in Hz, such as 16000")
     if (
         array.dtype.kind not in "if"
         or array.ndim not in (1, 2)
@@ -133,6 +138,12 @@ def samples_of_array(audio: np.ndarray | Tensor, rate: int | None, sample_rate: 
             f"got {array.dtype} {list(array.shape)}"
         )
     if array.dtype.kind == "i":
+        peak = np.abs(array, dtype=np.float64).max(initial=0)
+        if array.itemsize > 2 and 0 < peak < np.iinfo(array.dtype).max >> 15:
+            raise UserError(
+                f"these {array.dtype} samples reach only {peak:.0f}, so their scale is unclear; "
+                "give int16, or floats in -1..1"
+            )
         array = np.divide(array, -float(np.iinfo(array.dtype).min), dtype=np.float32)
     return to_mono(array, rate or sample_rate, sample_rate)
 

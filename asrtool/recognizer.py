@@ -45,6 +45,7 @@ log = logging.getLogger(__name__)
 Audio = str | os.PathLike[str] | np.ndarray | Tensor
 
 GREEDY_SETTINGS = ("max_length_ratio", "batch_seconds", "piece_seconds", "language")
+BEAM_OPTIONS = {"beam", "ctc_weight", "nbest", "penalty", "min_length_ratio"}  # any of them asks for a beam
 
 
 class Request(DecodeConfig):
@@ -74,6 +75,8 @@ class Recognizer:
         """The model's own search settings, changed by those options that are not None."""
         given = {name: value for name, value in options.items() if value is not None}
         stored = self.system.config.decode.settings()
+        if stored["search"] == "greedy" and given.keys() & BEAM_OPTIONS:
+            stored["search"] = "beam"
         if given.get("search") == "greedy":
             stored = {key: stored[key] for key in GREEDY_SETTINGS}
         config = parse_config(Request, stored | given, "search options")
@@ -137,11 +140,11 @@ class Recognizer:
         if not can_time_words(self.system.model):
             raise UserError("this model has no CTC or transducer head, so it cannot align; use one that has")
 
-    def read_inputs(self, inputs: Sequence[Path]) -> list[Utterance]:
+    def read_inputs(self, inputs: Sequence[Path], channel: int | None = None) -> list[Utterance]:
         """The utterances of data directories and audio files."""
         utterances = utterances_of_files([path for path in inputs if not path.is_dir()])
         for directory in filter(Path.is_dir, inputs):
-            found = match_features(directory, read_data_dir(directory), self.system.config.features)
+            found = match_features(directory, read_data_dir(directory), self.system.config.features, channel)
             if twice := sorted({u.id for u in utterances} & {u.id for u in found}):
                 raise UserError(
                     f"{directory}: another input also has {name_some(twice)}; decode them separately"

@@ -19,10 +19,13 @@ from asrtool.formats import Output
 from asrtool.heap import trimming
 from asrtool.jobs.run import Job
 from asrtool.jobs.shards import Batch, Results, digest_files, digest_input
+from asrtool.pretrained import files_of
 from asrtool.recognizer import Recognizer, Request
 from asrtool.transcript import Transcript
 
 log = logging.getLogger(__name__)
+
+TIMED_FILES = ".timed-files"  # lists what --format has written in a directory
 
 
 class DecodeJob(Job):
@@ -43,13 +46,15 @@ class DecodeJob(Job):
         self.started = time.monotonic()
         self.model, self.recognizer, self.precision = model, recognizer, precision
         self.config, self.options, self.output, self.out = config, options, output, output.directory
-        self.utterances = {utterance.id: utterance for utterance in recognizer.read_inputs(inputs)}
+        self.utterances = {
+            utterance.id: utterance for utterance in recognizer.read_inputs(inputs, options.channel)
+        }
         output.check(self.utterances.values())
         self.measured: dict[str, Utterance] = {}  # with true durations, if this process made the plan
 
     def identity(self) -> dict[str, Any]:
         return {
-            "model": digest_files(self.model),
+            "model": digest_files(files_of(self.model)),
             "input": digest_input(list(self.utterances.values())),
             "options": self.config.settings() | asdict(self.options) | {"precision": self.precision},
         }
@@ -91,15 +96,22 @@ class DecodeJob(Job):
             and (self.out / self.product).exists()
             and (self.out / self.product).read_bytes() != text.encode()
         ):
-            self.output.remove_stale()
-        self.output.publish([(self.utterances[key], transcript) for key, transcript in transcripts.items()])
+            for name in (*_timed_files(self.out), TIMED_FILES):  # they were made for another text
+                (self.out / name).unlink(missing_ok=True)
+        names = self.output.publish((self.utterances[key], found) for key, found in transcripts.items())
         if self.out is None:
             return
+        write_text(self.out / TIMED_FILES, json.dumps(sorted({*_timed_files(self.out), *names})))
         for name, contents in {"nbest": nbest, "speed.json": speed}.items():
             (self.out / name).unlink(missing_ok=True)
             if contents:
                 write_text(self.out / name, contents)
         write_text(self.out / self.product, text)
+
+
+def _timed_files(directory: Path) -> list[str]:
+    listing = directory / TIMED_FILES
+    return [Path(name).name for name in json.loads(listing.read_bytes())] if listing.exists() else []
 
 
 def _format_nbest(transcripts: dict[str, Transcript]) -> str:

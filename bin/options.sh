@@ -32,6 +32,7 @@ nj=
 cmd=
 overrides=()
 decode_options=()
+model_overrides=
 chosen_test_sets=()
 
 usage() {
@@ -89,8 +90,15 @@ add_override() {
   # The model holds the search settings that it was trained with, so a later change goes as an option.
   if [[ $1 == decode.* ]]; then
     local key=${1%%=*}
-    key=${key#decode.}
-    decode_options+=("--${key//_/-}" "${1#*=}")
+    key=${key#decode.} key=${key//_/-}
+    case ${1#*=} in
+      null) ;; # no option says "the default"
+      true) decode_options+=("--$key") ;;
+      false) decode_options+=("--no-$key") ;;
+      *) decode_options+=("--$key" "${1#*=}") ;;
+    esac
+  else
+    model_overrides=1
   fi
 }
 

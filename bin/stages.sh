@@ -63,7 +63,7 @@ stage_decode() {
   [ "$ngpu" -le 1 ] || shards=${nj:-$ngpu}
   find_sets
   require "$exp/model" 3
-  if [ "$stage" -gt 3 ] && [ ${#overrides[@]} -gt ${#decode_options[@]} ]; then
+  if [ "$stage" -gt 3 ] && [ -n "$model_overrides" ]; then
     note "The model is trained already, so only the --set keys that start with decode. have an effect."
   fi
   for name in "${decoded_sets[@]}"; do

@@ -114,7 +114,7 @@ def test_a_shard_that_a_kaldi_launcher_lost_is_named_and_alone_done_again(
 
 def test_own_scheduler_and_merge(run, decoding, decoded, tmp_path):
     expected, arguments = run(*decoding), [*decoding, "--out", tmp_path]
-    (tmp_path / "text").write_text("of an earlier run\n")
+    run(*arguments)  # an earlier run's text must not pass for this one's
     for shard in ("3/3", "1/3", "1/3"):
         run(*arguments, "--shard", shard)
     with pytest.raises(UserError, match="shard 2/3 did not finish"):
@@ -240,9 +240,9 @@ def test_feats_in_shards_with_one_lost_and_then_unsharded(run, small_corpus, tmp
     assert features(tmp_path) == features(small_corpus.train)
     for name in ("text", "utt2spk", "utt2num_frames", "features.yaml"):
         assert (tmp_path / name).read_bytes() == (small_corpus.train / name).read_bytes()
-    assert len(list(tmp_path.glob("feats.?.ark"))) == 3
+    assert len(list(tmp_path.glob("feats.*.?.ark"))) == 3
     run(*arguments)
-    assert [path.name for path in tmp_path.glob("*.ark")] == ["feats.ark"]
+    assert [path.suffixes[1:] for path in tmp_path.glob("*.ark")] == [[".1", ".ark"]]
 
 
 def test_feats_shards_are_balanced_by_true_durations_and_list_what_they_skip(run, tmp_path, caplog):

@@ -113,11 +113,13 @@ def test_arrays_give_what_their_file_gives(model, clips):
         (np.zeros((2, 8000)), {}, "samples, channels"),
         (np.full(8000, np.nan), {}, "NaN"),
         (np.zeros(8000), {"piece_seconds": 0.1}, "piece_seconds"),
+        (np.full(8000, 900, np.int64), {}, "scale is unclear"),
+        (np.zeros(8000), {"sample_rate": 16}, "in Hz"),
         ("missing.wav", {}, "missing.wav"),
         (np.zeros(8000), {"beem": 3}, "did you mean 'beam'"),
         (np.zeros(8000), {"nbest": 4}, "at most beam"),
     ],
-    ids=["channels first", "nan", "short pieces", "missing", "misspelt", "nbest"],
+    ids=["channels first", "nan", "short pieces", "int64", "kilohertz", "missing", "misspelt", "nbest"],
 )
 def test_mistakes_name_their_cause(audio, options, cause, model):
     with pytest.raises(UserError, match=cause):
@@ -153,6 +155,14 @@ def test_nbest_lists_are_ranked_and_do_not_outlive_their_run(command, model, cli
     assert read_table(tmp_path / "text") == {"one": rows[0][3]}
     command("decode", model, clips / "one.wav", "--out", tmp_path)
     assert not (tmp_path / "nbest").exists()
+
+
+def test_subtitles_do_not_outlive_their_text(command, model, clips, tmp_path):
+    (tmp_path / "ctm").write_text("aligned by another command")
+    for name in ("one", "three"):
+        command("decode", model, clips / f"{name}.wav", "--format", "srt", "--out", tmp_path)
+    assert [path.name for path in tmp_path.glob("*.srt")] == ["three.srt"]
+    assert (tmp_path / "ctm").exists()
 
 
 def test_decode_never_writes_over_a_data_directory(command, model, clips):

@@ -46,7 +46,8 @@ def align(
     output, script = Output(format, out, channel), read_text(text) if text else None
     recognizer = Recognizer.load(model, device, precision)
     recognizer.check_aligns()
-    config, utterances = recognizer.configure(piece_seconds=piece_seconds), recognizer.read_inputs([source])
+    config = recognizer.configure(piece_seconds=piece_seconds)
+    utterances = recognizer.read_inputs([source], channel)
     if script is not None and not script.split():
         raise UserError(f"{text}: the file is empty; put in it the words that are said")
     if script is None and (missing := [u.id for u in utterances if u.text is None]):

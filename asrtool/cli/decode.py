@@ -6,7 +6,6 @@ import typer
 
 from asrtool.cli.model_options import Cmd, Device, Inputs, Merge, ModelDir, Nj, PieceSeconds, Precision, Shard
 from asrtool.cli.options import AllowCommands, Channel, SkipBad
-from asrtool.errors import UserError
 
 
 def decode(
@@ -28,6 +27,10 @@ def decode(
     ] = None,
     penalty: Annotated[
         float | None, typer.Option(help="Added for each token; above 0 favours longer text.")
+    ] = None,
+    per_token: Annotated[
+        bool | None,
+        typer.Option("--per-token/--no-per-token", help="Rank by the mean score of a token, not the sum."),
     ] = None,
     min_length_ratio: Annotated[float | None, typer.Option(help="Fewest tokens to an encoder frame.")] = None,
     max_length_ratio: Annotated[float | None, typer.Option(help="Most tokens to an encoder frame.")] = None,
@@ -51,6 +54,7 @@ def decode(
     Search options default to the `decode` section of the model's config.
     """
     from asrtool.data.audio import ReadOptions
+    from asrtool.files import claim_output
     from asrtool.formats import Output
     from asrtool.hardware import count_gpus
     from asrtool.jobs.run import Sharding, run_job
@@ -58,8 +62,6 @@ def decode(
     from asrtool.recognizer import Recognizer
     from asrtool.transcription import DecodeJob
 
-    if out and any((out / name).exists() for name in ("wav.scp", "feats.scp", "utt2spk")):
-        raise UserError(f"--out {out}: this is a data directory, whose text would be lost; name another")
     output = Output(format, out, channel)
     # A machine that only submits or merges needs no GPU.
     gpus = count_gpus(device) if cmd == "local" and not merge else 0
@@ -72,6 +74,7 @@ def decode(
         ctc_weight=ctc_weight,
         nbest=nbest,
         penalty=penalty,
+        per_token=per_token,
         min_length_ratio=min_length_ratio,
         max_length_ratio=max_length_ratio,
         batch_seconds=batch_seconds,
@@ -80,4 +83,7 @@ def decode(
         word_times=format != "text",
     )
     options = ReadOptions(channel, allow_commands, skip_bad)
-    run_job(DecodeJob(model, recognizer, precision, inputs, config, options, output), out, sharding)
+    job = DecodeJob(model, recognizer, precision, inputs, config, options, output)
+    if out:
+        claim_output(out, "decode")
+    run_job(job, out, sharding)

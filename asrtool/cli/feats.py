@@ -38,6 +38,7 @@ def feats(
     from asrtool.data.datadir import read_data_dir
     from asrtool.features.extract import FeatsJob
     from asrtool.features.source import FeatureSource, with_speeds
+    from asrtool.files import claim_output
     from asrtool.jobs.run import Sharding, run_job
     from asrtool.training.config import FeatsConfig
     from asrtool.training.finetune import load_experiment
@@ -52,6 +53,7 @@ def feats(
         utterances = with_speeds(utterances, sorted({1.0, *settings.augment.speeds}))
     source = FeatureSource(settings.features, ReadOptions(channel, allow_commands, skip_bad))
     source.audio_config()
+    claim_output(out_dir, "feats")
     torch.set_num_threads(1)  # the cores go to utterances instead
     job = FeatsJob(utterances, source, out_dir, compress)
     run_job(job, out_dir, Sharding(nj, cmd, shard, merge, sys.argv[1:]))

@@ -32,7 +32,7 @@ def plot(
     system, config, options = recognizer.system, recognizer.configure(), ReadOptions(channel, allow_commands)
     if system.model.decoder is None:
         raise UserError(f"{model}: this model has no attention decoder, so there are no maps to draw")
-    utterances = {utterance.id: utterance for utterance in recognizer.read_inputs(inputs)}
+    utterances = {utterance.id: utterance for utterance in recognizer.read_inputs(inputs, channel)}
     if missing := [key for key in ids or () if key not in utterances]:
         raise UserError(
             f"--id {name_some(missing)}: not in the input, which has {name_some(list(utterances))}"

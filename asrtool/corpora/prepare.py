@@ -21,6 +21,7 @@ from asrtool.data.derived import check_not_input, write_derived_dir
 from asrtool.data.parallel import settle_faults, try_utterances
 from asrtool.data.recordings import file_version
 from asrtool.errors import UserError, name_some
+from asrtool.files import claim_output
 
 logger = logging.getLogger(__name__)
 
@@ -53,8 +54,9 @@ def prepare(
         origins = {name: origins.get(name, origins[donor]) for name in sets} if origins else {}
     for name in sets:
         check_not_input(data_root / name, source.origins.values())
+        claim_output(data_root / name, "prep")
     for name, utterances in sets.items():
-        write_derived_dir(data_root / name, utterances, [origins[name]] if origins else [])
+        write_derived_dir(data_root / name, utterances, [origins[name]] if origins else [], "prep")
     return sets
 
 

@@ -13,7 +13,7 @@ from asrtool.data.datadir import FEATURE_SETTINGS, Utterance, read_data_dir, wri
 from asrtool.data.parallel import map_utterances
 from asrtool.data.tables import read_table, read_text
 from asrtool.errors import UserError, name_some
-from asrtool.files import write_text
+from asrtool.files import claim_output, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def subset(source: Path, out: Path, selection: Selection, options: ReadOptions) 
         kept = kept[: len(list(takewhile(lambda total: total <= budget, totals)))]
     if not kept:
         raise UserError(f"{source}: no utterance fits the selection; widen it")
-    write_derived_dir(out, kept, [source])
+    write_derived_dir(out, kept, [source], "data")
     return kept
 
 
@@ -85,7 +85,7 @@ def combine(sources: Sequence[Path], out: Path) -> list[Utterance]:
         logger.warning("only some of the directories have features, so the result has none")
     if len({u.text is None for u in utterances}) > 1:
         logger.warning("only some of the utterances have a transcript")
-    write_derived_dir(out, utterances, sources)
+    write_derived_dir(out, utterances, sources, "data")
     return utterances
 
 
@@ -94,10 +94,13 @@ def check_not_input(out: Path, inputs: Iterable[Path]) -> None:
         raise UserError(f"{out} is also an input, which is never changed; choose another output directory")
 
 
-def write_derived_dir(out: Path, utterances: Sequence[Utterance], origins: Sequence[Path]) -> None:
+def write_derived_dir(
+    out: Path, utterances: Sequence[Utterance], origins: Sequence[Path], command: str
+) -> None:
     """Write utterances that came from other directories, whose feature settings go with them."""
     check_not_input(out, origins)
     settings = _shared_settings(origins) if origins and all(u.features for u in utterances) else None
+    claim_output(out, command)
     write_data_dir(out, utterances)
     if settings is None:
         (out / FEATURE_SETTINGS).unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import BinaryIO, cast
+from typing import IO, BinaryIO, cast
 
 import av
 import numpy as np
@@ -18,13 +18,13 @@ MOST_PADDING_SECONDS = 0.25
 MP3_RUN_UP_PACKETS = 32
 
 
-def decode(file: BinaryIO) -> tuple[np.ndarray, int]:
-    """The first audio track as float32 [frames, channels], and its sample rate."""
+def decode(file: BinaryIO, sink: IO[bytes]) -> tuple[int, int, int]:
+    """Write the first audio track as float32 [frames, channels]. Returns its rate, channels and frames."""
     file.seek(0)
     with _explained(), _open(file) as media:
         if not media.streams.audio or media.streams.audio[0].codec_context is None:
             raise UserError("it has no audio track; check that it plays")
-        return _decode_track(media, media.streams.audio[0])
+        return _decode_track(media, media.streams.audio[0], sink)
 
 
 def decode_mp3_part(path: str, version: object, frames: int, start: int, stop: int) -> np.ndarray:
@@ -71,10 +71,12 @@ def _explained() -> Iterator[None]:
         raise UserError(f"not audio in a known format, or damaged ({cause}); check that it plays") from None
 
 
-def _decode_track(media: av.container.InputContainer, stream: av.AudioStream) -> tuple[np.ndarray, int]:
+def _decode_track(
+    media: av.container.InputContainer, stream: av.AudioStream, sink: IO[bytes]
+) -> tuple[int, int, int]:
     check_audio_size((media.duration or 0) / av.time_base * stream.rate, stream.rate)
     to_float = av.AudioResampler("flt")
-    blocks, frames, rate = [], 0, stream.rate
+    channels, frames, rate = 0, 0, stream.rate
     for packet in media.demux(stream):
         if packet.is_corrupt and media.format.name != "wav":  # a stream of unknown length ends so
             raise cut_short("a packet is incomplete")
@@ -82,14 +84,15 @@ def _decode_track(media: av.container.InputContainer, stream: av.AudioStream) ->
             check_mp3_frame(bytes(packet), float(packet.duration * packet.time_base))
         for frame in packet.decode():
             for block in to_float.resample(frame):
-                blocks.append(block.to_ndarray().reshape(block.samples, -1))
-                frames, rate = frames + block.samples, block.sample_rate
+                samples = block.to_ndarray().reshape(block.samples, -1)
+                sink.write(samples.tobytes())
+                channels, frames, rate = samples.shape[1], frames + block.samples, block.sample_rate
                 check_audio_size(frames, rate)
-    if not blocks:
+    if not frames:
         raise UserError("no audio could be decoded; check that it plays")
     # These demuxers step over damage, and their stated length is that of the only track.
     if media.format.name in ("matroska,webm", "asf") and len(media.streams) == 1 and media.duration:
         promised = (media.duration - (media.start_time or 0)) / av.time_base
         if frames / rate < promised - MOST_PADDING_SECONDS:
             raise cut_short(f"it has {frames / rate:.2f} s of the {promised:.2f} s that it promises")
-    return np.concatenate(blocks), rate
+    return rate, channels, frames

@@ -2,7 +2,9 @@
 
 import io
 import os
+import tempfile
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +21,7 @@ from asrtool.data.limits import check_audio_size
 from asrtool.errors import UserError
 
 CACHE_BYTES = 2**30
+MOST_BYTES_IN_MEMORY = 2**26  # of a recording that FFmpeg decodes
 # A lossy decoder needs some audio before a segment, to reach the state that it would have had.
 RUN_UP_SECONDS = 0.5
 
@@ -159,7 +162,18 @@ def _run(entry: str, known: commands.KnownCommand | None, allow_commands: bool) 
 def _decode_whole(file: BinaryIO) -> Recording:
     from asrtool.data.ffmpeg import decode  # slow to import, and most corpora never need it
 
-    return _in_memory(*decode(file))
+    spool, lock = tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY), threading.Lock()  # noqa: SIM115
+
+    def read(start: int, stop: int) -> np.ndarray:
+        samples = np.empty((stop - start, channels), np.float32)
+        with lock:
+            spool.seek(4 * channels * start)
+            spool.readinto(samples.data)
+        return samples
+
+    weakref.finalize(read, spool.close)
+    rate, channels, frames = decode(file, spool)
+    return Recording(rate, channels, frames, read)
 
 
 _cache: OrderedDict[object, Recording] = OrderedDict()

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
-from asrtool.config import Config, Fraction
+from asrtool.config import Config, Fraction, OneOrMore
 from asrtool.data.audio import ReadOptions, read_audio
 from asrtool.data.datadir import read_data_dir
 from asrtool.errors import UserError
@@ -24,7 +24,7 @@ class SpecAugmentConfig(Config):
 
 class NoiseConfig(Config):
     data: str  # a data directory of noise recordings
-    snr_db: tuple[float, float] = (5, 20)  # drawn evenly from this range
+    snr_db: Annotated[tuple[float, ...], OneOrMore, Field(min_length=1, max_length=2)] = (5, 20)  # or a range
     probability: Fraction = 0.5
 
 

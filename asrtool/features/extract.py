@@ -1,7 +1,8 @@
 """Writing a data directory's features to Kaldi archives."""
 
+import hashlib
+import json
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import groupby
@@ -12,7 +13,7 @@ from tqdm import tqdm
 
 from asrtool.data.archives import append_matrix
 from asrtool.data.audio import inspect_audio
-from asrtool.data.datadir import FEATURE_SETTINGS, Utterance, write_data_dir
+from asrtool.data.datadir import Utterance, write_data_dir
 from asrtool.data.parallel import map_utterances, try_utterances
 from asrtool.data.tables import write_table
 from asrtool.errors import UserError
@@ -70,14 +71,15 @@ class FeatsJob(Job):
             raise UserError(f"{self.directory}: no utterance could be read, so there are no features")
         directory, config = self.directory.resolve(), self.source.config
         parts = sorted({part for part, _, _ in results.values()})
-        names = [f"feats.{n + 1}.ark" for n in range(len(parts))] if len(parts) > 1 else ["feats.ark"]
+        # Named by their contents, so that a subset made of an earlier run cannot point into them.
+        stamp = hashlib.sha256(json.dumps([self.identity(), results], sort_keys=True).encode()).hexdigest()[
+            :8
+        ]
+        names = [f"feats.{stamp}.{n + 1}.ark" for n in range(len(parts))]
         archives = {part: directory / name for part, name in zip(parts, names, strict=True)}
-        # Old offsets must never point into a new archive.
         (directory / self.product).unlink(missing_ok=True)
-        if (directory / FEATURE_SETTINGS).exists():  # else another tool made the archives that are there
-            for old in directory.glob("feats*.ark"):
-                if re.fullmatch(r"feats(\.\d+)?\.ark", old.name):
-                    old.unlink()
+        for old in directory.glob(f"feats.{'[0-9a-f]' * 8}.*.ark"):
+            old.unlink()
         for part, archive in archives.items():
             (store / part).replace(archive)
         write_settings(directory, config)

@@ -1,7 +1,8 @@
 """An utterance's features, whether stored in an archive or computed from its audio."""
 
 import logging
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -39,10 +40,17 @@ def read_settings(directory: Path) -> FeaturesConfig | None:
     return parse_config(_StoredSettings, {"features": section}, str(path)).features
 
 
-def match_features(directory: Path, utterances: list[Utterance], config: FeaturesConfig) -> list[Utterance]:
+def match_features(
+    directory: Path, utterances: list[Utterance], config: FeaturesConfig, channel: int | None = None
+) -> list[Utterance]:
     """A directory's utterances, keeping stored features only if they are those that `config` asks for."""
     if not any(utterance.features for utterance in utterances):
         return utterances
+    if channel is not None:
+        raise UserError(
+            f"{directory}: --channel cannot apply to stored features; give it to `asrtool feats`, "
+            "or name the directory of audio"
+        )
     if stored := read_settings(directory):
         for key, (made, wanted) in differences(stored.settings(), config.settings(), "features").items():
             raise UserError(
@@ -60,14 +68,24 @@ def match_features(directory: Path, utterances: list[Utterance], config: Feature
     return utterances
 
 
+def _is_copy(key: str, ids: Container[str]) -> bool:
+    prefixed = re.fullmatch(r"sp\d+(?:\.\d+)?-(.+)", key)
+    return prefixed is not None and prefixed[1] in ids
+
+
 def with_speeds(utterances: Sequence[Utterance], speeds: Sequence[float]) -> list[Utterance]:
-    """Each utterance at each of `speeds` and no other, using the copies that are already there."""
+    """Each utterance at each of `speeds`, using the copies that are already there.
+
+    Copies that Kaldi or ESPnet made have our prefix but no speed to apply. They are all kept.
+    """
     present = {utterance.id: utterance for utterance in utterances}
-    originals = [utterance for utterance in utterances if utterance.speed == 1]
+    foreign = {u.id: u for u in utterances if u.speed == 1 and _is_copy(u.id, present)}
+    originals = [u for u in utterances if u.speed == 1 and u.id not in foreign]
     if not originals:
         raise UserError("the data holds only speed-perturbed copies; give a directory with the originals")
     copies = (at_speed(utterance, speed) for speed in speeds for utterance in originals)
-    return sorted((present.get(copy.id, copy) for copy in copies), key=lambda utterance: utterance.id)
+    chosen = foreign | {copy.id: present.get(copy.id, copy) for copy in copies}
+    return [chosen[key] for key in sorted(chosen)]
 
 
 @dataclass(frozen=True)

@@ -146,10 +146,10 @@ def _file_of(utterance: Utterance) -> str:
     return known.file if is_command(entry) and (known := known_command(entry)) else entry
 
 
-def digest_files(directory: Path) -> str:
-    """Changes with the contents of a folder's files, and not with where or when they were copied."""
+def digest_files(paths: Sequence[Path]) -> str:
+    """Changes with the files' contents, and not with where or when they were copied."""
     digest = hashlib.sha256()
-    for path in sorted(filter(Path.is_file, directory.glob("[!.]*"))):
+    for path in paths:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

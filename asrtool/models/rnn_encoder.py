@@ -47,6 +47,14 @@ def _reversed(x: Tensor, lengths: Tensor) -> Tensor:
     return inherit(x, source.to(x.device, non_blocking=True))
 
 
+def _run(network: nn.Module, x: Tensor) -> Tensor:
+    if x.is_cpu:
+        return network(x)[0]
+    # Autocast may give cuDNN's networks fp16 whatever type was asked for, and nothing here scales the loss.
+    with torch.autocast(x.device.type, enabled=False):
+        return network(x.to(next(network.parameters()).dtype))[0]
+
+
 class RnnLayer(nn.Module):
     def __init__(self, config: RnnEncoderConfig, index: int, input_dim: int) -> None:
         super().__init__()
@@ -67,9 +75,9 @@ class RnnLayer(nn.Module):
         x, lengths = frames
         if self.norm is not None:
             x = self.norm(frames).relu()
-        y = self.forwards(x)[0]
+        y = _run(self.forwards, x)
         if self.backwards is not None:
-            y = torch.cat([y, _reversed(self.backwards(_reversed(x, lengths))[0], lengths)], -1)
+            y = torch.cat([y, _reversed(_run(self.backwards, _reversed(x, lengths)), lengths)], -1)
         return Padded(
             self.dropout(self.projection(y[:, :: self.stride])), (lengths + self.stride - 1) // self.stride
         )

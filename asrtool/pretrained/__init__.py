@@ -8,7 +8,7 @@ from asrtool.errors import UserError
 from asrtool.modeldir import CONFIG, WEIGHTS, System, load_system
 
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
-HUB_FILES = ["*.json", "model*.safetensors"]
+HUB_FILES = ["*.json", "model.safetensors", "model-*.safetensors"]
 
 
 def locate(model: str | os.PathLike[str]) -> Path:
@@ -36,10 +36,28 @@ def load_model(model: str | os.PathLike[str]) -> System:
                 f"{model}: model_type '{kind}' is not supported; these are: {', '.join(importers)}"
             )
         return importers[kind](path)
-    if path.suffix == ".pth" or (
-        (path / CONFIG).is_file() and any(path.glob("*.pth")) and not (path / WEIGHTS).exists()
-    ):
+    if _is_espnet(path):
         from asrtool.pretrained import espnet
 
         return espnet.load(path)
+    if not path.exists() and HUB_NAME.fullmatch(str(model)):
+        raise UserError(
+            f"{model}: there is no such model in the folder {path.parent}; "
+            "if this is a Hugging Face name, run where no folder has that name"
+        )
     return load_system(path)
+
+
+def files_of(path: Path) -> list[Path]:
+    """The files that make a located model what it is."""
+    if _is_espnet(path):
+        from asrtool.pretrained.espnet import choose_checkpoint
+
+        checkpoint = choose_checkpoint(path)
+        return [checkpoint, checkpoint.with_name(CONFIG)]
+    return sorted(filter(Path.is_file, path.glob("[!.]*")))
+
+
+def _is_espnet(path: Path) -> bool:
+    experiment = (path / CONFIG).is_file() and any(path.glob("*.pth")) and not (path / WEIGHTS).exists()
+    return experiment or path.suffix == ".pth"

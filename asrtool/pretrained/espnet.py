@@ -27,7 +27,8 @@ RNN_PARTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 def load(path: Path) -> System:
     """`path` is the directory, or one checkpoint in it."""
-    checkpoint = _choose_checkpoint(path) if path.is_dir() else path
+    checkpoint = choose_checkpoint(path)
+    log.info("using ESPnet's %s", checkpoint)
     origin = checkpoint.parent / CONFIG
     source = read_yaml(origin)
     with needing_keys(checkpoint):
@@ -42,13 +43,14 @@ def load(path: Path) -> System:
     return assemble(config, tokenizer, weights.finish(checkpoint), checkpoint)
 
 
-def _choose_checkpoint(directory: Path) -> Path:
+def choose_checkpoint(directory: Path) -> Path:
+    if not directory.is_dir():
+        return directory
     found = next(filter(None, (sorted(directory.glob(pattern)) for pattern in CHECKPOINTS)))
     if len({path.resolve() for path in found}) > 1:
         raise UserError(
             f"{directory}: name the checkpoint to use, one of {name_some([str(p) for p in found])}"
         )
-    log.info("using ESPnet's %s", found[0])
     return found[0]
 
 

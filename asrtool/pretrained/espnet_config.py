@@ -76,6 +76,13 @@ def translate(source: dict[str, Any], origin: str) -> Settings:
     )
     model = {"normalize": normalize(section("normalize")), "norm_eps": 1e-12, **encoder(section("encoder"))}
 
+    version = str(source.get("version", "202205"))
+    if model["normalize"] == "utterance" and version < "202205":
+        raise UserError(
+            f"{origin}: normalize_conf.norm_vars = true is not implemented for ESPnet {version}, which "
+            "divided by the square root of the deviation"
+        )
+
     ctc_weight = model_conf.get("ctc_weight", 0.5)
     if ctc_weight > 0:
         model["ctc"] = {"weight": ctc_weight}

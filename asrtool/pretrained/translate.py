@@ -48,7 +48,7 @@ class Renaming:
 
     @classmethod
     def of_safetensors(cls, directory: Path) -> "Renaming":
-        paths = sorted(directory.glob("model*.safetensors"))
+        paths = sorted(directory.glob("model.safetensors")) or sorted(directory.glob("model-*.safetensors"))
         if not paths:
             raise UserError(f"{directory}: there is no model.safetensors; pickled weights are not read")
         return cls({name: tensor for path in paths for name, tensor in load_weights(path).items()})

@@ -67,7 +67,8 @@ def _settings(directory: Path, source: dict[str, Any]) -> Settings:
             "encoder": stack("encoder", frames) | {"input": "none"},
             "decoder": decoder,
         },
-        "decode": {"beam": 5, "batch_seconds": 240},
+        # By their sum, hypotheses that end after the first clause win.
+        "decode": {"beam": 5, "per_token": True, "batch_seconds": 240},
     }
 
 

@@ -69,8 +69,12 @@ def beam_search(
     beam: int,
     nbest: int = 1,
     penalty: float = 0,
+    per_token: bool = False,
 ) -> list[list[Hypothesis]]:
-    """Each utterance's best hypotheses, best first. The limits are [B]; `penalty` is added for each token."""
+    """Each utterance's best hypotheses, best first. The limits are [B]; `penalty` is added for each token.
+
+    With `per_token`, a finished hypothesis has its mean score for a token and the end, not its sum.
+    """
     batch, device, end = len(encoded.lengths), encoded.values.device, vocabulary.end
     beams = _Beams(
         torch.arange(batch, device=device),
@@ -94,10 +98,13 @@ def beam_search(
         scores = torch.where(candidates == end, scores, scores + penalty).masked_fill(forbidden, -math.inf)
         scores, place = (beams.scores[..., None] + scores).flatten(1).topk(beam)
         parent, token = place // candidates.size(2), candidates.flatten(1).gather(1, place)
-        beams = _extend(beams, scores, parent, token, end)
+        divisor = length + 1 if per_token else 1
+        beams = _extend(beams, scores, parent, token, end, divisor)
 
         # Only the penalty can raise a score, so this bound is exact and stopping loses nothing.
         hope = beams.scores.amax(1) + max(penalty, 0) * (beams.max_tokens - length - 1)
+        if per_token:  # a mean can always rise, so stop once no live one is ahead
+            hope = beams.scores.amax(1) / divisor
         done = ~(hope > beams.ended_scores[:, -1])  # true for NaN too
         if done.any():
             _collect(_take(beams, done), end, results)
@@ -131,11 +138,11 @@ def _next_tokens(
     return shortlist, scores
 
 
-def _extend(beams: _Beams, scores: Tensor, parent: Tensor, token: Tensor, end: int) -> _Beams:
+def _extend(beams: _Beams, scores: Tensor, parent: Tensor, token: Tensor, end: int, divisor: int) -> _Beams:
     """Take the step, and move the hypotheses that end from the beam to the n-best list."""
     tokens = torch.cat([inherit(beams.tokens, parent), token[..., None]], 2)
     ending = token == end
-    contenders = torch.cat([beams.ended_scores, scores.masked_fill(~ending, -math.inf)], 1)
+    contenders = torch.cat([beams.ended_scores, scores.masked_fill(~ending, -math.inf) / divisor], 1)
     ended_scores, place = contenders.topk(beams.ended_scores.size(1))
     ended_tokens = inherit(torch.cat([F.pad(beams.ended_tokens, (0, 1), value=end), tokens], 1), place)
     scores = scores.masked_fill(ending, -math.inf)

@@ -1,10 +1,10 @@
 """An experiment's YAML file."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from asrtool.config import Config
+from asrtool.config import Config, OneOrMore
 from asrtool.features.augment import AugmentConfig
 from asrtool.modeldir import SystemConfig
 from asrtool.models.model import ModelConfig
@@ -32,7 +32,9 @@ class TrainConfig(Config):
     checkpoint_minutes: NonNegativeFloat = 15  # within an epoch; its end always saves
     attention_plots: NonNegativeInt = 3  # dev utterances
     tensorboard: bool = False
-    freeze: tuple[str, ...] = ()  # patterns of weights' names, such as encoder.blocks.[0-5]
+    freeze: Annotated[
+        tuple[str, ...], OneOrMore
+    ] = ()  # patterns of weights' names, such as encoder.blocks.[0-5]
     new_tokens: bool = False  # with `init`: learn tokens from this text even if `tokens` is the source's
 
 

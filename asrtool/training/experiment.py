@@ -81,19 +81,20 @@ def train(
         progress = trainer.run(progress, checkpoints, records)
         if records:
             system.model.load_state_dict(checkpoints.average(progress))
-            save_system(system if start else _with_piece_seconds(system, train_set), directory / "model")
+            save_system(_with_piece_seconds(system, train_set, start), directory / "model")
             records.finish(progress.history)
             _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
         ranks.wait()
     return directory / "model"
 
 
-def _with_piece_seconds(system: System, train_set: Dataset) -> System:
+def _with_piece_seconds(system: System, train_set: Dataset, start: System | None) -> System:
     """A model does badly on audio much longer than it has heard, so long recordings are cut to that."""
     heard = float(np.clip(np.quantile(train_set.seconds(), 0.99), 1, PIECE_SECONDS).round(1))
-    decode = system.config.decode.model_copy(
-        update={"piece_seconds": system.config.decode.piece_seconds or heard}
-    )
+    seconds = system.config.decode.piece_seconds
+    if start and seconds == start.config.decode.piece_seconds:
+        seconds = max(seconds or PIECE_SECONDS, heard)
+    decode = system.config.decode.model_copy(update={"piece_seconds": seconds or heard})
     return replace(system, config=system.config.model_copy(update={"decode": decode}))
 
 
@@ -131,7 +132,7 @@ def prepare(
     _check_augmentation(config, train_dir, training)
 
     # Each transcript once, however many speeds it has.
-    texts = [utterance.text or "" for utterance in training if utterance.speed == config.augment.speeds[0]]
+    texts = [utterance.text or "" for utterance in training if utterance.speed == training[0].speed]
     config, tokenizer = choose_tokens(config, start, texts)
     torch.manual_seed(config.train.seed)
     system = System(

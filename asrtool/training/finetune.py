@@ -64,6 +64,11 @@ def choose_tokens(
             model = config.model.model_copy(update={"decoder": decoder.model_copy(update={"prompt": None})})
             config = config.model_copy(update={"model": model})
         return config, build_tokenizer(config.tokens, texts)
+    if decoder and decoder.prompt and (config.model.ctc or config.model.transducer):
+        raise UserError(
+            f"{config.init}'s tokens begin with a prompt, which only its decoder can learn; "
+            "for other heads give new tokens, as in --set 'tokens={kind: unigram, size: 500}'"
+        )
     if decoder and decoder.prompt and decoder.prompt.languages and not config.decode.language:
         raise UserError(
             f"{config.init} must be told the data's language: add --set decode.language=en, or another"
@@ -98,8 +103,6 @@ def copy_weights(source: System, system: System) -> None:
     rows |= {new.start: old.start, new.end: old.end, new.blank: old.blank}
     if system.tokenizer is source.tokenizer:
         rows = {row: row for row in range(new.size)}
-    else:
-        log.info(f"{len(rows)} of the {new.size} new tokens keep the source's weights")
 
     theirs = source.model.state_dict()
     for part, module in system.model.named_children():
@@ -107,6 +110,8 @@ def copy_weights(source: System, system: System) -> None:
         if not all(name in theirs and _fits(name, weight, theirs[name]) for name, weight in ours.items()):
             log.info(f"model.{part} is not the source's, and starts from random weights")
             continue
+        if part in HEADS and system.tokenizer is not source.tokenizer:
+            log.info(f"model.{part}: {len(rows)} of the {new.size} new tokens keep the source's weights")
         for name, weight in ours.items():
             if is_by_token(name):
                 weight[list(rows)] = theirs[name][list(rows.values())].to(weight)

@@ -11,6 +11,7 @@ def test_a_clean_copy(prep, files, tmp_path, monkeypatch):
     monkeypatch.chdir(corpus := files({"a.wav": 1, "b.wav": 2, "mine/utt2dur": "a 1\nb 7"} | messy))
     assert list(prep("kaldi", "mine")) == ["mine"]
     assert {path.name: path.read_bytes().decode() for path in (tmp_path / "data/mine").iterdir()} == {
+        ".from-prep": "",
         "wav.scp": f"a sox {corpus}/a.wav -t wav - |\nb {corpus}/b.wav\n",
         "text": "a\nb café x\n",
         "utt2spk": "a a\nb b\n",

@@ -189,7 +189,7 @@ def test_segments_of_a_long_mp3_are_exact_and_print_nothing(real_data, capfd):
 
 def test_a_thousand_segments_decode_their_recording_once(encoded, tmp_path, monkeypatch):
     calls, decode = [], ffmpeg.decode
-    monkeypatch.setattr(ffmpeg, "decode", lambda file: calls.append(file) or decode(file))
+    monkeypatch.setattr(ffmpeg, "decode", lambda file, sink: calls.append(file) or decode(file, sink))
     (tmp_path / "a.m4a").write_bytes(encoded("a.m4a").read_bytes())
     for index in range(1000):
         segment = clip(tmp_path / "a.m4a", recording="r", start=index / 400, end=index / 400 + 0.1)

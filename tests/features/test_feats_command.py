@@ -7,7 +7,7 @@ import soundfile
 
 from asrtool.data.archives import read_matrix
 from asrtool.data.audio import ReadOptions
-from asrtool.data.datadir import read_data_dir
+from asrtool.data.datadir import Utterance, read_data_dir
 from asrtool.data.tables import read_table
 from asrtool.errors import UserError
 from asrtool.features.source import FeatureSource, match_features, with_speeds
@@ -81,3 +81,38 @@ def test_features_of_unknown_settings_serve_only_a_model_that_asks_for_them(comm
     (out / "wav.scp").unlink()
     with pytest.raises(UserError, match="unknown settings"):
         match_features(out, read_data_dir(out), FbankConfig())
+
+
+@pytest.mark.parametrize(
+    "words", [["feats", "IN", "OUT"], ["data", "combine", "OUT", "IN"], ["data", "subset", "IN", "OUT"]]
+)
+def test_another_data_directory_is_never_written_over(words, command, data, tmp_path):
+    (tmp_path / "text").write_text("u1 a day's work\n")
+    with pytest.raises(UserError, match="would be lost"):
+        command(*({"IN": data, "OUT": tmp_path}.get(word, word) for word in words))
+    assert (tmp_path / "text").read_text() == "u1 a day's work\n"
+
+
+def test_a_subset_never_reads_the_features_of_a_later_run(command, data, tmp_path):
+    command("feats", data, tmp_path / "out")
+    command("data", "subset", tmp_path / "out", tmp_path / "part")
+    command("feats", data, tmp_path / "out", "--set", "features.high_hz=4000")
+    with pytest.raises(UserError, match="ark"):
+        SOURCE.read(read_data_dir(tmp_path / "part")[1])
+
+
+def test_kaldis_speed_copies_are_kept_and_not_copied_again():
+    given = [Utterance(id=key, speaker="s", audio=key) for key in ("u", "sp0.9-u", "sp1.1-u")]
+    found = [(u.id, u.audio, u.speed) for u in with_speeds(given, [0.8, 0.9, 1])]
+    assert found == [
+        ("sp0.8-u", "u", 0.8),
+        ("sp0.9-u", "sp0.9-u", 1),
+        ("sp1.1-u", "sp1.1-u", 1),
+        ("u", "u", 1),
+    ]
+
+
+def test_a_channel_cannot_be_chosen_from_stored_features(command, data, tmp_path):
+    command("feats", data, tmp_path / "out")
+    with pytest.raises(UserError, match="--channel"):
+        match_features(tmp_path / "out", read_data_dir(tmp_path / "out"), FbankConfig(), channel=1)

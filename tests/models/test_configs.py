@@ -49,3 +49,15 @@ def test_each_config_takes_a_training_step_and_decodes(path):
 def test_one_setting_swaps_the_attention(kind):
     config = load_config(ExperimentConfig, ROOT / "conf/las.yaml", [f"model.decoder.attention.kind={kind}"])
     assert config.model.decoder.attention.kind == kind
+
+
+def test_settings_as_users_type_them():
+    typed = [
+        "train.optimizer.kind=sgd",
+        "decode.language=no",
+        "train.freeze=encoder",
+        "train.tensorboard=yes",
+    ]
+    config = load_config(ExperimentConfig, ROOT / "conf/las.yaml", typed)
+    assert (config.train.optimizer.options, config.decode.language) == ({}, "no")
+    assert (config.train.freeze, config.train.tensorboard) == (("encoder",), True)

@@ -107,6 +107,7 @@ def test_frozen_parts_keep_their_weights_and_statistics(tune):
         ("parakeet_ctc", [], "A XYZ", "cannot spell 50.0% of the training words: XYZ"),
         ("parakeet_tdt", [], "A", "another head"),
         ("whisper", [], "A", "decode.language"),
+        ("whisper", ["decode.language=en", "model.ctc={}"], "A", "new tokens"),
     ],
 )
 def test_what_would_spoil_the_weights_is_refused(name, settings, text, cause, tune):

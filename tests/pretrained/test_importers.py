@@ -9,7 +9,7 @@ from asrtool import Recognizer, UserError
 from asrtool.data.tables import read_table
 from asrtool.decoding import DecodeConfig, search
 from asrtool.features.spectral import compute_features
-from asrtool.pretrained import load_model
+from asrtool.pretrained import files_of, load_model
 from asrtool.tensors import pad
 from tests.pretrained.sources import TOKENS, audio
 
@@ -186,3 +186,22 @@ def test_the_real_espnet_model_gives_espnets_transcripts(real_data):
     ]
     ours = Recognizer.load(real_data / "espnet-an4", precision="fp32").transcribe(paths)
     assert sum(a.text == b for a, b in zip(ours, theirs.values(), strict=True)) >= 128
+
+
+def test_a_beam_option_turns_a_greedy_default_into_beam_search(checkpoint):
+    recognizer = Recognizer.load(checkpoint("parakeet_ctc"))
+    assert [recognizer.configure(**options).search for options in ({}, {"beam": 4})] == ["greedy", "beam"]
+
+
+def test_each_espnet_checkpoint_is_a_model_of_its_own(checkpoint):
+    directory = checkpoint("espnet_gru")
+    (directory / "1epoch.pth").write_bytes(b"")
+    assert [path.name for path in files_of(directory)] == ["valid.acc.ave.pth", "config.yaml"]
+    assert [path.name for path in files_of(directory / "1epoch.pth")] == ["1epoch.pth", "config.yaml"]
+
+
+def test_espnets_old_variance_normalisation_is_refused(checkpoint):
+    with pytest.raises(UserError, match="norm_vars"):
+        load_model(
+            checkpoint("espnet_transformer", lambda files, _: files["config.yaml"].update(version="0.10.6"))
+        )

@@ -116,3 +116,12 @@ def test_the_decoders_own_limit_is_kept_and_reported():
 def test_options_that_the_model_cannot_follow_are_refused(head, options, cause):
     with pytest.raises(UserError, match=cause):
         search(tiny_model(head), random_frames([4], 8), DecodeConfig(**options))
+
+
+def test_per_token_ranks_by_the_mean_score():
+    model, encoded = tiny_model("transformer"), random_frames([6], 8)
+    (found,) = search(model, encoded, DecodeConfig(beam=8, nbest=8, per_token=True))
+    sums = exact_scores(model, "decoder", encoded, [h.tokens for h in found]).tolist()
+    means = [total / (len(h.tokens) + 1) for total, h in zip(sums, found, strict=True)]
+    assert [h.score for h in found] == pytest.approx(sorted(means, reverse=True), abs=1e-4)
+    assert sums != sorted(sums, reverse=True)
