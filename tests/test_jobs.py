@@ -114,7 +114,8 @@ def test_a_shard_that_a_kaldi_launcher_lost_is_named_and_alone_done_again(
 
 def test_own_scheduler_and_merge(run, decoding, decoded, tmp_path):
     expected, arguments = run(*decoding), [*decoding, "--out", tmp_path]
-    run(*arguments)  # an earlier run's text must not pass for this one's
+    (tmp_path / ".from-decode").touch()
+    (tmp_path / "text").write_text("of an earlier run\n")
     for shard in ("3/3", "1/3", "1/3"):
         run(*arguments, "--shard", shard)
     with pytest.raises(UserError, match="shard 2/3 did not finish"):

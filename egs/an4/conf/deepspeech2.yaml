@@ -1,3 +1,4 @@
+# Deep Speech 2, with LSTM cells, which have a fused kernel on a CPU. Small enough for a CPU.
 features: {kind: fbank, bins: 40}
 tokens: {kind: word}
 augment:

@@ -1,3 +1,4 @@
+# An E-Branchformer with CTC and a Transformer decoder. Small enough for a CPU.
 features: {kind: fbank, bins: 40}
 tokens: {kind: word}
 augment:

@@ -1,3 +1,4 @@
+# Jasper with three blocks of two units. Small enough for a CPU.
 features: {kind: fbank, bins: 40}
 tokens: {kind: word}
 augment:

@@ -1,3 +1,4 @@
+# Listen, Attend and Spell, with joint CTC. Small enough for a CPU.
 features: {kind: fbank, bins: 40}
 tokens: {kind: word}
 augment:

@@ -1,3 +1,4 @@
+# The RNN Transducer. Small enough for a CPU.
 features: {kind: fbank, bins: 40}
 tokens: {kind: word}
 augment:

@@ -1,3 +1,4 @@
+# The Speech Transformer, with the `vgg` extractor and joint CTC. Small enough for a CPU.
 features: {kind: fbank, bins: 40}
 tokens: {kind: word}
 augment:
