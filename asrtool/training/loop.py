@@ -96,7 +96,9 @@ class Trainer(Stepper):
         settings, steps = self.settings, self.plan(progress.epoch)
         # Epochs differ by a few batches, so the run's length is an estimate until the last one.
         run_steps = progress.total_steps - progress.step + len(steps) * (settings.epochs - progress.epoch + 1)
-        workers = 1 if self.model.device.type == "cpu" else cores()
+        # On a CPU a loading thread gets its own OpenMP team. With more threads than cores, OpenMP then
+        # sleeps between operations, and two cores are slower than one.
+        workers = 0 if self.model.device.type == "cpu" else cores()
         loaded = ordered_map(lambda step: self.load(step, progress.epoch), steps[progress.step :], workers)
         title, hidden = f"epoch {progress.epoch}/{settings.epochs}", None if self.ranks.leads else True
         bar = tqdm(loaded, title, len(steps), leave=False, initial=progress.step, disable=hidden)
