@@ -4,6 +4,7 @@
 
 The weights are random, so both are made to write 35 tokens for each of 8 clips of 10 s. Beam 10, CTC 0.3.
 Each side runs in its own process, in turn, and times a second pass after one to warm up.
+Random weights give near ties, so transcripts are compared elsewhere: see espnet_agreement.py.
 """
 
 import argparse
@@ -53,9 +54,8 @@ def make_model(name, directory):
     config["frontend_conf"] = {"win_length": 400, "hop_length": 160}
     torch.manual_seed(0)
     weights = ASRTask.build_model(argparse.Namespace(**config)).state_dict()
-    for key in ("ctc.ctc_lo.bias", "decoder.output_layer.bias", "decoder.output.bias"):
-        if key in weights:
-            weights[key][-1] -= 1e4 * key.startswith("decoder")  # neither side ends before its limit
+    for key in weights.keys() & {"decoder.output_layer.bias", "decoder.output.bias"}:
+        weights[key][-1] -= 1e4  # neither side ends before its limit
     torch.save(weights, directory / "valid.acc.ave.pth")
     (directory / "config.yaml").write_text(yaml.safe_dump(config))
 
@@ -90,7 +90,9 @@ def measure(side, directory):
     decode()
     started = time.perf_counter()
     texts = decode()
-    print(json.dumps({"seconds": time.perf_counter() - started, "texts": texts}))
+    seconds = time.perf_counter() - started
+    assert [len(text.split()) for text in texts] == [TOKENS] * CLIPS, "the two sides must do equal work"
+    print(json.dumps({"seconds": seconds}))
 
 
 def in_process(python, *arguments):
@@ -113,13 +115,9 @@ def compare(python, runs):
             ]
         for side in sides:
             ratios = [results["espnet"]["seconds"] / results[side]["seconds"] for results in rounds]
-            same = sum(
-                a == b for a, b in zip(rounds[0]["espnet"]["texts"], rounds[0][side]["texts"], strict=True)
-            )
             print(
                 f"{name}, {side}: {statistics.median(r[side]['seconds'] for r in rounds):.2f} s, "
-                f"{statistics.median(ratios):.1f} times ESPnet ({min(ratios):.1f} to {max(ratios):.1f}), "
-                f"{same} of {CLIPS} transcripts the same",
+                f"{statistics.median(ratios):.1f} times ESPnet ({min(ratios):.1f} to {max(ratios):.1f})",
                 flush=True,
             )
 
