@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from asrtool.errors import UserError
+from asrtool.files import file_name
 from asrtool.modeldir import System
 from asrtool.pictures import draw_attention
 from asrtool.tensors import pad
@@ -31,9 +31,9 @@ def save_attention(
     if decoder.kind == "transformer":
         titles = [f"layer {n + 1}, {head}" for n in range(decoder.layers) for head in titles[: decoder.heads]]
     labels = [system.tokenizer.pieces[token] for token in tokens] + ["<end>"]
-    frame_seconds = model.stride * system.config.features.frame_shift_ms / 1000
-    # An id may hold a slash, which must not lead out of the folder.
-    stem = "".join(quote(character, safe="") if character in "/%" else character for character in name)
-    draw_attention(weights.cpu().numpy(), titles, labels, frame_seconds, name, directory / f"{stem}.png")
+    stem = file_name(name)
+    draw_attention(
+        weights.cpu().numpy(), titles, labels, system.encoder_frame_seconds, name, directory / f"{stem}.png"
+    )
     np.save(directory / f"{stem}.npy", weights.cpu().numpy())
     return directory / f"{stem}.png"

@@ -37,6 +37,11 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def file_name(key: str) -> str:
+    """An id as a file's name. It may hold a slash, which must not lead out of the folder."""
+    return key.replace("%", "%25").replace("/", "%2F")
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")

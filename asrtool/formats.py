@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from html import escape
 from pathlib import Path
-from urllib.parse import quote
 
 from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError
-from asrtool.files import write_text
+from asrtool.files import file_name, write_text
 from asrtool.transcript import Piece, Transcript, Word, join_words, split_words, spread
 
 log = logging.getLogger(__name__)
@@ -74,18 +73,13 @@ class Output:
             channel = (self.channel or 0) + 1
             return {FILES["ctm"]: "".join(_format_ctm(k, channel, recordings[k]) for k in sorted(recordings))}
         return {
-            f"{_file_name(key)}.{self.format}": format_subtitles(utterances, self.format)
+            f"{file_name(key)}.{self.format}": format_subtitles(utterances, self.format)
             for key, utterances in recordings.items()
         }
 
 
 def _recording(utterance: Utterance) -> str:
     return utterance.recording or utterance.id
-
-
-def _file_name(key: str) -> str:
-    """An id may hold a slash, which must not lead out of the folder."""
-    return "".join(quote(character, safe="") if character in "/%" else character for character in key)
 
 
 def _words(transcript: Transcript) -> list[Word]:

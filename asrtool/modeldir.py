@@ -38,6 +38,10 @@ class System:
     tokenizer: Tokenizer
     model: Model
 
+    @property
+    def encoder_frame_seconds(self) -> float:
+        return self.model.stride * self.config.features.frame_shift_ms / 1000
+
     def targets(self, text: str) -> list[int]:
         """The tokens that the model learns to write for a transcript."""
         prompt = self.config.model.decoder and self.config.model.decoder.prompt

@@ -52,7 +52,7 @@ def _lattice(head: TransducerHead, frames: Tensor, tokens: Sequence[int]) -> Ten
         prediction, state = head.predict(torch.tensor([[last]], device=frames.device), state)
         column = head.joint(frames, prediction[0])[:, [blank, following]]
         if head.durations:
-            durations = head.duration(head.activation(frames + prediction[0]))
+            durations = head.duration_logits(frames, prediction[0])
             column = torch.cat([column, durations.log_softmax(1, dtype=torch.float32)], 1)
         columns.append(column.T)
     return torch.stack(columns, 2)
@@ -76,7 +76,7 @@ def time_words(
     seconds: float,
 ) -> tuple[Word, ...]:
     """Word i has the tokens from firsts[i] to the next word's, or else shares one with its neighbour."""
-    step = system.model.stride * system.config.features.frame_shift_ms / 1000
+    step = system.encoder_frame_seconds
     # Spaces and punctuation are not said, and a model may write them anywhere in a pause.
     said = [any(map(str.isalnum, system.tokenizer.decode([token]))) for token in tokens]
     timed = []

@@ -92,9 +92,13 @@ class TransducerHead(nn.Module):
         """[..., J] and [..., J] -> log-probabilities [..., V]."""
         return self.classifier(self.activation(frames + predictions)).log_softmax(-1, dtype=torch.float32)
 
+    def duration_logits(self, frames: Tensor, predictions: Tensor) -> Tensor:
+        """[..., J] and [..., J] -> [..., durations]."""
+        return self.duration(self.activation(frames + predictions))
+
     def frames_to_move(self, frames: Tensor, predictions: Tensor) -> Tensor:
         """[..., J] and [..., J] -> the likeliest duration [...]."""
-        choice = self.duration(self.activation(frames + predictions)).argmax(-1)
+        choice = self.duration_logits(frames, predictions).argmax(-1)
         return choice.new_tensor(self.durations)[choice]
 
     def loss(self, encoded: Padded, targets: Padded) -> Tensor:
