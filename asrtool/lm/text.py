@@ -1,0 +1,106 @@
+"""A language model's text: read from files and data directories, and written as the model would write it."""
+
+import io
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+from asrtool.data.tables import nfc, read_table
+from asrtool.data.tokens import Tokenizer
+from asrtool.errors import UserError, name_some
+from asrtool.lm.arpa import open_bytes
+from asrtool.lm.ngrams import END, START, UNKNOWN
+from asrtool.lm.spelling import has_word_tokens, respell
+
+log = logging.getLogger(__name__)
+
+MOST_UNSPELT, MOST_UNSPELT_BY_WORD_TOKENS = 0.1, 0.5  # of a text's words
+LINES_TO_JUDGE = 10_000
+_SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
+
+
+def read_sentences(paths: Sequence[Path], tokenizer: Tokenizer) -> list[str]:
+    return [sentence for path in paths for sentence in _respell(path, _read(path), tokenizer)]
+
+
+def _read(path: Path) -> list[str]:
+    if path.is_dir():
+        if not (path / "text").is_file():
+            raise UserError(f"{path}: this directory has no `text`; give a data directory or a text file")
+        return _once_each(list(read_table(path / "text").items()))
+    with open_bytes(path) as file:
+        try:
+            lines = [nfc(line).lstrip("\ufeff").strip() for line in io.TextIOWrapper(file, "utf-8")]
+        except UnicodeDecodeError:
+            raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    lines = list(filter(None, lines))
+    if any("\0" in line for line in lines):
+        raise UserError(f"{path}: it has a zero byte, so it is UTF-16 or not text; save it as UTF-8")
+    if "\\data\\" in lines[:100]:
+        raise UserError(f"{path}: this is an ARPA file, not text; to score a text with it, add --evaluate")
+    if not _starts_with_ids(path, lines):
+        return lines
+    log.warning("%s: leaving out each line's first word, such as %s, as an id", path, lines[0].split()[0])
+    return _once_each([(key, "".join(rest)) for key, *rest in (line.split(None, 1) for line in lines)])
+
+
+def _starts_with_ids(path: Path, lines: list[str]) -> bool:
+    """Ids are nearly all different, are not words of the text, and have a digit or a joining mark."""
+    rows = [line.split() for line in lines[:LINES_TO_JUDGE]]
+    ids = {row[0] for row in rows} - {word for row in rows for word in row[1:]}
+    if len(ids) == len(rows) > 0 and any(path.with_name(name).exists() for name in ("utt2spk", "wav.scp")):
+        return path.name == "text" or _look_like_ids(rows, ids)
+    return _look_like_ids(rows, ids)
+
+
+def _look_like_ids(rows: list[list[str]], candidates: set[str]) -> bool:
+    ids = {key for key in candidates if re.search(r"[\d_]|\w-\w", key)}
+    with_id = [row for row in rows if row[0] in ids]
+    # Tables that were joined may repeat an id. A list of single words has no ids.
+    varied, followed = 4 * len(ids) > len(rows), 2 * sum(len(row) > 1 for row in rows) > len(rows)
+    return varied and followed and len(with_id) >= 0.9 * len(rows)
+
+
+def _once_each(table: list[tuple[str, str]]) -> list[str]:
+    """Speed-perturbed copies of an utterance count once."""
+    return [text for _, text in dict.fromkeys((_SPEED_PREFIX.sub("", key), text) for key, text in table)]
+
+
+def _respell(path: Path, lines: list[str], tokenizer: Tokenizer) -> list[str]:
+    counts = Counter(chain.from_iterable(map(str.split, lines)))
+    del counts[START], counts[END]
+    if not counts:
+        raise UserError(f"{path}: it has no words; give text with a sentence a line")
+    forms = {word: word if word == UNKNOWN else respell(word, tokenizer) for word in counts}
+    unspelt = [word for word, _ in counts.most_common() if forms[word] is None]
+    share = sum(counts[word] for word in unspelt) / counts.total()
+    fault = f"{path}: the model's tokens cannot spell {share:.1%} of the words, such as {name_some(unspelt)}"
+    if share > (MOST_UNSPELT_BY_WORD_TOKENS if has_word_tokens(tokenizer) else MOST_UNSPELT):
+        raise UserError(f"{fault}; write the text as the model's transcripts are written")
+    if unspelt:
+        log.warning("%s; they count as unknown", fault)
+    if changed := [
+        f"{word} as {form or 'nothing'}" for word, form in forms.items() if form not in (word, None)
+    ]:
+        log.info("%s: in the model's case and punctuation, reading %s", path, name_some(changed, 3))
+    _check_case(path, "".join(form for form in forms.values() if form), tokenizer)
+    spelt = {word: UNKNOWN if form is None else form for word, form in forms.items()} | {START: "", END: ""}
+    sentences = (" ".join(filter(None, map(spelt.__getitem__, line.split()))) for line in lines)
+    if not (kept := list(filter(None, sentences))):
+        raise UserError(f"{path}: it has only punctuation; give text with a sentence a line")
+    return kept
+
+
+def _check_case(path: Path, letters: str, tokenizer: Tokenizer) -> None:
+    """Tokens of both cases can spell text of one, but the model is unlikely to write such text."""
+    pieces = "".join(piece for piece in tokenizer.pieces if not piece.startswith(("<", "[")))
+    both = not (pieces.isupper() or pieces.islower()) and pieces.upper() != pieces.lower()
+    if both and (letters.isupper() or letters.islower()):
+        log.warning(
+            "%s: the text is all in one case, and the model's tokens have both; unless the model writes just "
+            "so, an LM over its tokens will do harm: give text with case and punctuation, or use --words",
+            path,
+        )

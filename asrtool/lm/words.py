@@ -1,0 +1,61 @@
+"""A word-level n-gram model, which scores whole sentences."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from asrtool.errors import name_some
+from asrtool.lm.arpa import UNSEEN
+from asrtool.lm.ngrams import END, LN_10, START, Corpus, Ngrams
+from asrtool.lm.spelling import fold, without_punctuation
+
+log = logging.getLogger(__name__)
+
+# An unknown word also pays for each of its letters, or running two words into one would raise the score.
+LETTER_LOG_PROB = -LN_10
+ENOUGH_WORDS_TO_JUDGE = 50
+
+
+class WordLm:
+    def __init__(self, ngrams: Ngrams) -> None:
+        self.ngrams = ngrams
+        likeliest_last = np.argsort(ngrams.nodes.log_probs[ngrams.level(1)], kind="stable").tolist()
+        self._ids = {fold(ngrams.words[index]): index for index in likeliest_last}
+        self._ids |= {word: index for index, word in enumerate(ngrams.words)}
+        self.unseen = self._ids[UNSEEN]
+        self._warned = False
+
+    def id_of(self, word: str) -> int:
+        """The word as it is written or else in another case; `unseen` if the model has neither."""
+        return self._ids.get(word, self._ids.get(fold(word), self.unseen))
+
+    def split(self, sentence: str) -> list[str]:
+        """A word keeps its punctuation only if the model knows it so."""
+        return [
+            part
+            for word in sentence.split()
+            for part in ([word] if self.id_of(word) != self.unseen else without_punctuation(word).split())
+        ]
+
+    def corpus(self, sentences: Sequence[Sequence[str]]) -> Corpus:
+        ids = ([self.id_of(word) for word in words] for words in sentences)
+        return Corpus.of(ids, self._ids[START], self._ids[END])
+
+    def log_probs(self, sentences: Sequence[str]) -> list[float]:
+        """Each sentence's natural log-probability, with its <s> and </s>."""
+        if not sentences:
+            return []
+        split = [self.split(sentence) for sentence in sentences]
+        corpus = self.corpus(split)
+        log_probs = self.ngrams.score(corpus)
+        unknown = [word for words in split for word in words if self.id_of(word) == self.unseen]
+        log_probs[corpus.ids == self.unseen] += LETTER_LOG_PROB * np.array([len(word) for word in unknown])
+        if not self._warned and 2 * len(unknown) > sum(map(len, split)) >= ENOUGH_WORDS_TO_JUDGE:
+            self._warned = True
+            log.warning(
+                "the language model lacks most words that the model writes, such as %s; check that it is "
+                "for this language",
+                name_some(list(dict.fromkeys(unknown))),
+            )
+        return np.add.reduceat(log_probs, corpus.starts).tolist()
