@@ -86,11 +86,13 @@ class Process:
 class Call:
     """A side that is timed once it is loaded and warm, in a process that waits between its turns.
 
-    `load(*arguments)`, a function of a job file, returns the function to time, which returns the output.
+    `load(*arguments)` returns the function to time, which returns the output. `load` is a function of this
+    folder, or its name as "module.function", which keeps that module's imports out of this process.
     """
 
-    def __init__(self, python: str, load: Callable[..., Any], *arguments: Any) -> None:
-        self.command = [python, __file__, load.__module__, load.__name__, json.dumps(arguments, default=str)]
+    def __init__(self, python: str, load: Callable[..., Any] | str, *arguments: Any) -> None:
+        name = load if isinstance(load, str) else f"{load.__module__}.{load.__name__}"
+        self.command = [python, __file__, *name.split("."), json.dumps(arguments, default=str)]
 
     def prepare(self) -> None:
         """Only call `load`, for the files that it makes."""

@@ -1,0 +1,126 @@
+"""The jobs against ESPnet, and one for a GPU that has no peer. Their sides are in {espnet,own}_sides.py."""
+
+import os
+import shutil
+import sys
+from functools import partial
+
+from harness import ASRTOOL, Call, Comparison, Missing, Process, Row, Setting
+from workloads import BEAM, CTC_WEIGHT, SECONDS
+
+CLIPS_ON_CPU = 8
+
+
+def count_clips(setting: Setting, on_gpu: int) -> int:
+    return on_gpu if setting.device == "cuda" else CLIPS_ON_CPU
+
+
+def with_model(setting: Setting, name: str) -> str:
+    """ESPnet's Python, once it has written a model with random weights into the job's folder."""
+    python = setting.python_with("espnet2")
+    Call(python, "espnet_sides.make_model", name, setting.work).prepare()
+    return python
+
+
+def conformer_search(setting: Setting) -> Comparison:
+    python, clips = with_model(setting, "Conformer"), count_clips(setting, 64)
+    job = setting.work, setting.device, clips
+    sides = {
+        "ESPnet, batched": Call(python, "espnet_sides.joint_search", *job, clips),
+        "default": Call(sys.executable, "own_sides.joint_search", *job, "auto"),
+    }
+    rows = [Row("Joint beam search, Conformer", "default", ("ESPnet, batched",), 10)]
+    if setting.device == "cpu":
+        sides["fp32"] = Call(sys.executable, "own_sides.joint_search", *job, "fp32")
+        rows.append(Row("The same in fp32", "fp32", ("ESPnet, batched",), 4))
+    return Comparison(sides, rows, clips * SECONDS)
+
+
+def las_search(setting: Setting) -> Comparison:
+    """ESPnet cannot batch a recurrent decoder, so more clips on a GPU would only raise the ratio."""
+    python, clips = with_model(setting, "LAS"), count_clips(setting, 16)
+    job = setting.work, setting.device, clips
+    sides = {
+        "ESPnet": Call(python, "espnet_sides.joint_search", *job, 1),
+        "default": Call(sys.executable, "own_sides.joint_search", *job, "auto"),
+    }
+    return Comparison(sides, [Row("Joint beam search, LAS", "default", ("ESPnet",), 10)], clips * SECONDS)
+
+
+def transducer_search(setting: Setting) -> Comparison:
+    """The search alone, from encoder frames."""
+    python, file, clips = setting.python_with("espnet2"), setting.work / "head.pt", count_clips(setting, 16)
+    Call(sys.executable, "own_sides.make_transducer", file, clips).prepare()
+    sides = {
+        "ESPnet, mAES": Call(python, "espnet_sides.transducer_search", file, setting.device, "maes"),
+        "default": Call(sys.executable, "own_sides.transducer_search", file, setting.device),
+    }
+    return Comparison(
+        sides, [Row("Transducer beam search", "default", ("ESPnet, mAES",), 5)], clips * SECONDS
+    )
+
+
+def first_losses(ours: float, theirs: float) -> str:
+    return f"first loss {ours:.1f} and {theirs:.1f}"
+
+
+def training(name: str, setting: Setting) -> Comparison:
+    python, clips = with_model(setting, name), count_clips(setting, 32)
+    job = setting.work, setting.device, clips
+    targets = {"bf16": 2} if setting.device == "cuda" else {"fp32": 2.5, "bf16": 1.2}
+    sides, rows = {"default": Call(sys.executable, "own_sides.training", *job)}, []
+    for precision, target in targets.items():
+        peer = f"ESPnet in {precision}"
+        sides[peer] = Call(python, "espnet_sides.training", *job, precision == "bf16")
+        rows.append(Row(f"Training, {name}", "default", (peer,), target, first_losses))
+    return Comparison(sides, rows, clips * SECONDS)
+
+
+def an4_process(setting: Setting) -> Comparison:
+    python, model = setting.python_with("espnet2"), setting.data("espnet-an4")
+    data, theirs = setting.work / "data", setting.work / "espnet"
+    Process([*ASRTOOL, "prep", "an4", setting.data("an4"), data]).run()
+    # ESPnet batches in the order of the table, and is faster with like lengths together.
+    lines = (data / "test/wav.scp").read_text().splitlines(keepends=True)
+    lines.sort(key=lambda line: os.path.getsize(line.split(maxsplit=1)[1].strip()), reverse=True)
+    (data / "by_length.scp").write_text("".join(lines))
+    espnet = [python, "-m", "espnet2.bin.asr_inference", "--output_dir", theirs, "--log_level", "ERROR"]
+    espnet += ["--asr_train_config", model / "config.yaml", "--asr_model_file", model / "valid.acc.ave.pth"]
+    espnet += ["--data_path_and_name_and_type", data / "by_length.scp,speech,sound", "--batch_size", 16]
+    espnet += ["--beam_size", BEAM, "--ctc_weight", CTC_WEIGHT, "--ngpu", int(setting.device == "cuda")]
+    own = [*ASRTOOL, "decode", model, data / "test", "--device", setting.device]
+    sides = {
+        "ESPnet, batch 16": Process(
+            espnet,
+            read=lambda _: transcripts((theirs / "1best_recog/text").read_text()),
+            before=partial(shutil.rmtree, theirs, ignore_errors=True),
+        ),
+        "default": Process([*own, "--beam", BEAM, "--ctc-weight", CTC_WEIGHT], transcripts),
+    }
+    return Comparison(
+        sides, [Row("espnet-an4 on AN4 test, whole process", "default", ("ESPnet, batch 16",), 8)]
+    )
+
+
+def transcripts(table: str) -> list[list[str]]:
+    return sorted(map(str.split, table.splitlines()))
+
+
+def large_ctc(setting: Setting) -> Comparison:
+    if setting.device != "cuda":
+        raise Missing("needs --device cuda")
+    clips = 256
+    sides = {"default": Call(sys.executable, "own_sides.large_ctc", setting.device, clips)}
+    row = Row("A Parakeet-sized CTC model, from samples to greedy text", "default", (), 5000)
+    return Comparison(sides, [row], clips * SECONDS)
+
+
+JOBS = {
+    "conformer-search": conformer_search,
+    "las-search": las_search,
+    "an4": an4_process,
+    "transducer-search": transducer_search,
+    "conformer-training": partial(training, "Conformer"),
+    "las-training": partial(training, "LAS"),
+    "large-ctc": large_ctc,
+}
