@@ -37,7 +37,7 @@ class TransducerConfig(Config):
     predictor: LstmPredictorConfig | StatelessPredictorConfig = LstmPredictorConfig()
     joint_dim: PositiveInt = 320
     activation: Literal["tanh", "relu"] = "tanh"
-    # An imported model may also predict how many frames to move on. It decodes greedily, and has no loss.
+    # An imported model may also predict how many frames to move on. It then has no loss.
     durations: tuple[NonNegativeInt, ...] = ()
     dropout: DropoutRate = 0.1
 

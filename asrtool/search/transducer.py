@@ -4,6 +4,7 @@ J is the joint network's width.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -29,6 +30,8 @@ class Transducer(Protocol):
     def predict(self, token: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]: ...
 
     def joint(self, frames: Tensor, predictions: Tensor) -> Tensor: ...
+
+    def duration_logits(self, frames: Tensor, predictions: Tensor) -> Tensor: ...
 
     def frames_to_move(self, frames: Tensor, predictions: Tensor) -> Tensor: ...
 
@@ -69,6 +72,34 @@ def greedy_transducer(encoded: Padded, head: Transducer, max_tokens: Tensor) -> 
     return [Hypothesis(tuple(t for t in tokens if t != blank), score, cut) for tokens, score, cut in rows]
 
 
+class _Lattice:
+    """Runs the joint network at chosen frames of each hypothesis, and keeps its outputs."""
+
+    def __init__(self, head: Transducer, frames: Tensor, predictions: Tensor) -> None:
+        self.head, self.frames, self.predictions = head, frames, predictions
+        self.cell = frames.new_zeros(*predictions.shape[:2], frames.size(1), dtype=torch.long)  # [B, K, T]
+        self.blank = torch.zeros_like(self.cell, dtype=torch.float64)  # its log-probability
+        self.durations = self.blank.new_zeros(*self.cell.shape, len(head.durations))  # their probabilities
+        self.outputs = [torch.full((1, head.vocabulary.size), -math.inf, device=frames.device)]
+        self.places = [self.cell.new_zeros(0, 3)]
+
+    def visit(self, wanted: Tensor) -> bool:
+        """wanted is [B, K, T]. Says whether there was any."""
+        place = wanted.nonzero()
+        if not len(place):
+            return False
+        b, k, t = place.unbind(1)
+        inputs = self.frames[b, t], self.predictions[b, k]
+        log_probs = self.head.joint(*inputs)
+        self.blank[b, k, t] = log_probs[:, self.head.vocabulary.blank].double()
+        if self.head.durations:
+            self.durations[b, k, t] = self.head.duration_logits(*inputs).softmax(1, dtype=torch.float64)
+        self.cell[b, k, t] = sum(map(len, self.outputs)) + torch.arange(len(place), device=place.device)
+        self.outputs.append(log_probs)
+        self.places.append(place)
+        return True
+
+
 @dataclass(frozen=True)
 class _Cells:
     """The joint network's outputs. Hypotheses point into them, so dropping an utterance leaves them alone."""
@@ -81,6 +112,7 @@ class PrefixState(NamedTuple):
     lengths: Tensor  # [B, 1, 1]
     predictor: Tensor  # [B, K, ...]
     present: Tensor  # [B, K, T]: the log-probability of being at frame t with the prefix emitted
+    durations: Tensor  # [B, K, T, durations]: the probability of each
     cell: Tensor  # [B, K, T], rows of `cells`
     cells: _Cells
     log_probs: Tensor  # [B, K, V]
@@ -91,6 +123,7 @@ class TransducerPrefixScorer:
     """Scores a next label summed over the frames at which it could come, and so over alignments.
 
     The joint network runs only at frames that hold at least exp(-prune) of a prefix's probability.
+    With durations, a label moves on by its own, a blank by at least one frame, and past the last is the end.
     """
 
     head: Transducer
@@ -98,11 +131,13 @@ class TransducerPrefixScorer:
 
     def start(self, encoded: Padded, beam: int) -> PrefixState:
         frames = self.head.project(encoded)
+        if self.head.durations:  # room to land in
+            frames = F.pad(frames, (0, 0, 0, max(1, *self.head.durations)))
         token = torch.full((len(frames), beam), self.head.vocabulary.start, device=frames.device)
         arriving = F.pad(
             torch.zeros_like(token).double()[..., None], (0, frames.size(1) - 1), value=-math.inf
         )
-        return self._visit(frames, encoded.lengths.to(frames.device)[:, None, None], arriving, token, None)
+        return self._state(frames, encoded.lengths.to(frames.device)[:, None, None], arriving, token, None)
 
     def score(self, state: PrefixState, shortlist: Tensor | None) -> Tensor:
         return state.log_probs if shortlist is None else state.log_probs.gather(2, shortlist)
@@ -112,37 +147,58 @@ class TransducerPrefixScorer:
         arriving = inherit(state.present, parent) + emission
         # Relative to the new prefix's own probability, which the search already has.
         arriving -= arriving.logsumexp(2, keepdim=True).clamp(min=IMPOSSIBLE)
-        return self._visit(state.frames, state.lengths, arriving, token, inherit(state.predictor, parent))
+        if self.head.durations:
+            arriving = _jump(arriving.exp(), inherit(state.durations, parent), self.head.durations).log()
+        return self._state(state.frames, state.lengths, arriving, token, inherit(state.predictor, parent))
 
-    def _visit(
+    def _state(
         self, frames: Tensor, lengths: Tensor, arriving: Tensor, token: Tensor, predictor: Tensor | None
     ) -> PrefixState:
         """Follow the blanks from where the last label arrived, [B, K, T], until little is left of them."""
-        vocabulary, device = self.head.vocabulary, frames.device
         prediction, predictor = self.head.predict(token, predictor)
-        real = torch.arange(frames.size(1), device=device) < lengths
-        blank, cell = torch.zeros_like(arriving), torch.zeros_like(arriving, dtype=torch.long)
-        outputs = [torch.full((1, vocabulary.size), -math.inf, device=device)]
-        places = [cell.new_zeros(0, 3)]
-        for doubling in range(frames.size(1)):
-            # Unvisited frames pass everything on, so what reaches each frame is an upper bound.
-            wanted = real & (cell == 0) & (running_logaddexp(arriving, blank) - blank > -self.prune)
-            place = (wanted & (wanted.cumsum(2) <= LOOK_AHEAD << doubling)).nonzero()
-            if not len(place):
-                break
-            b, k, t = place.unbind(1)
-            log_probs = self.head.joint(frames[b, t], prediction[b, k])
-            blank[b, k, t] = log_probs[:, vocabulary.blank].double()
-            cell[b, k, t] = sum(map(len, outputs)) + torch.arange(len(place), device=device)
-            outputs.append(log_probs)
-            places.append(place)
+        lattice = _Lattice(self.head, frames, prediction)
+        follow = self._follow_jumps if self.head.durations else self._follow_steps
+        present, ended = follow(lattice, arriving, lengths)
 
-        blank.masked_fill_(cell == 0, UNVISITED)
-        leaving = running_logaddexp(arriving, blank)
-        present, cells = leaving - blank, torch.cat(outputs)
-        b, k, t = torch.cat(places).unbind(1)
-        sums = cells.new_zeros(token.numel(), vocabulary.size)
+        cells, (b, k, t) = torch.cat(lattice.outputs), torch.cat(lattice.places).unbind(1)
+        sums = cells.new_zeros(token.numel(), cells.size(1))
         sums.index_add_(0, b * token.size(1) + k, (cells[1:] + present[b, k, t, None].float()).exp_())
         log_probs = sums.log_().unflatten(0, token.shape)
-        log_probs[..., vocabulary.end] = leaving.gather(2, lengths.expand(*token.shape, 1) - 1)[..., 0]
-        return PrefixState(frames, lengths, predictor, present, cell, _Cells(cells), log_probs)
+        log_probs[..., self.head.vocabulary.end] = ended
+        return PrefixState(
+            frames, lengths, predictor, present, lattice.durations, lattice.cell, _Cells(cells), log_probs
+        )
+
+    def _follow_steps(self, lattice: _Lattice, arriving: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probabilities of being at each frame, [B, K, T], and of ending, [B, K]."""
+        real, blank = torch.arange(arriving.size(2), device=arriving.device) < lengths, lattice.blank
+        for doubling in range(arriving.size(2)):
+            # Unvisited frames pass everything on, so what reaches each frame is an upper bound.
+            wanted = real & (lattice.cell == 0) & (running_logaddexp(arriving, blank) - blank > -self.prune)
+            if not lattice.visit(wanted & (wanted.cumsum(2) <= LOOK_AHEAD << doubling)):
+                break
+        blank = blank.masked_fill(lattice.cell == 0, UNVISITED)
+        leaving = running_logaddexp(arriving, blank)
+        return leaving - blank, leaving.gather(2, lengths.expand(-1, leaving.size(1), 1) - 1)[..., 0]
+
+    def _follow_jumps(self, lattice: _Lattice, arriving: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The same with durations, which have no closed form: each round takes one more blank."""
+        real = torch.arange(arriving.size(2), device=arriving.device) < lengths
+        steps = [max(duration, 1) for duration in self.head.durations]
+        waiting, passed = arriving.exp(), torch.zeros_like(arriving)
+        while (wanted := real & (waiting > math.exp(-self.prune))).any():
+            lattice.visit(wanted & (lattice.cell == 0))
+            moving = waiting * (lattice.cell > 0)
+            passed += moving
+            waiting = waiting - moving + _jump(moving * lattice.blank.exp(), lattice.durations, steps)
+        ended = waiting.masked_fill(real, 0).sum(2).log()
+        # Even when pruning leaves no way to the end, the length limit must be able to force it.
+        return (passed + waiting).log(), ended.maximum(UNVISITED * lengths[..., 0])
+
+
+def _jump(probs: Tensor, shares: Tensor, steps: Sequence[int]) -> Tensor:
+    """Move probs [B, K, T] on by each of `steps` frames, in the shares [B, K, T, steps]."""
+    moved = torch.zeros_like(probs)
+    for step, share in zip(steps, shares.unbind(3), strict=True):
+        moved += F.pad(probs * share, (step, -step))
+    return moved
