@@ -21,6 +21,8 @@ from asrtool.models.model import Model, ModelConfig
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.yaml", "model.safetensors"
+# Optional, and read only for decoding: a model that is trained from this one takes neither.
+OWN_LM, TUNED = "lm.arpa", "tuned.yaml"
 
 
 class SystemConfig(Config):

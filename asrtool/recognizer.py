@@ -13,12 +13,11 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from asrtool.config import parse_config
 from asrtool.data.audio import ReadOptions
 from asrtool.data.batches import sorted_batches
 from asrtool.data.datadir import Utterance, read_data_dir, utterances_of_files
 from asrtool.data.parallel import map_utterances
-from asrtool.decoding import DecodeConfig, search, search_weights
+from asrtool.decoding import DecodeConfig, search
 from asrtool.errors import UserError, name_some
 from asrtool.features.pauses import Span
 from asrtool.features.source import FeatureSource, match_features
@@ -33,8 +32,9 @@ from asrtool.longform import (
     source_of_utterance,
 )
 from asrtool.modeldir import System
-from asrtool.pretrained import load_model
+from asrtool.pretrained import load_model, locate
 from asrtool.quantize import set_precision
+from asrtool.request import Request, Requests
 from asrtool.search.beam import Hypothesis
 from asrtool.tensors import Padded, pad
 from asrtool.timing import can_time_words, time_hypothesis
@@ -44,15 +44,6 @@ log = logging.getLogger(__name__)
 
 Audio = str | os.PathLike[str] | np.ndarray | Tensor
 
-GREEDY_SETTINGS = ("max_length_ratio", "batch_seconds", "piece_seconds", "language")
-BEAM_OPTIONS = {"beam", "ctc_weight", "nbest", "penalty", "min_length_ratio"}  # any of them asks for a beam
-
-
-class Request(DecodeConfig):
-    """The search settings, and what else a caller wants of one run."""
-
-    word_times: bool = False
-
 
 class Recognizer:
     """A trained model, ready to transcribe.
@@ -60,28 +51,21 @@ class Recognizer:
     >>> Recognizer.load("exp/conformer/model").transcribe("a.wav", beam=4).text
     """
 
-    def __init__(self, system: System) -> None:
-        self.system = system
+    def __init__(self, system: System, directory: Path | None = None, precision: str = "fp32") -> None:
+        self.system, self._requests = system, Requests(system, directory, precision)
         self.frame_seconds = system.config.features.frame_shift_ms / 1000
 
     @classmethod
     def load(cls, model: str | os.PathLike[str], device: str = "auto", precision: str = "auto") -> Self:
         """`device` is auto, cpu, cuda or cuda:N; `precision` is auto, fp32, bf16 or int8."""
-        place, system = choose_device(device), load_model(model)
+        place, path = choose_device(device), locate(model)
+        system = load_model(path)
         set_precision(system.model, precision, place)
-        return cls(system)
+        return cls(system, path, precision)
 
     def configure(self, **options: Any) -> Request:
         """The model's own search settings, changed by those options that are not None."""
-        given = {name: value for name, value in options.items() if value is not None}
-        stored = self.system.config.decode.settings()
-        if stored["search"] == "greedy" and given.keys() & BEAM_OPTIONS:
-            stored["search"] = "beam"
-        if given.get("search") == "greedy":
-            stored = {key: stored[key] for key in GREEDY_SETTINGS}
-        config = parse_config(Request, stored | given, "search options")
-        search_weights(self.system.model, config)
-        return config
+        return self._requests.make(**options)
 
     @overload
     def transcribe(self, audio: Audio, sample_rate: int | None = None, **options: Any) -> Transcript: ...
@@ -97,22 +81,25 @@ class Recognizer:
         """Transcribe a file or an array; or a list of them, in batches and in order.
 
         An array is [samples] or [samples, channels], of floats in -1..1 or of signed integers at full
-        scale, at `sample_rate` (by default the model's). `options` are the fields of `DecodeConfig`,
-        and `word_times=True`, which fills in `Transcript.words`.
+        scale, at `sample_rate` (by default the model's). `options` are the fields of `DecodeConfig`;
+        `word_times=True`, which fills in `Transcript.words`; `hotwords`, as phrases or a file's path; `lm`,
+        a path, or False to do without the model's own; and `ensemble`, the paths of more models.
         """
         if isinstance(audio, str | os.PathLike | np.ndarray | Tensor):
             return self.transcribe([audio], sample_rate, **options)[0]
         config = self.configure(**options)
         inputs = [self._prepare(item, sample_rate) for item in audio]
         results: dict[int, Transcript] = {}
-        for batch in self._batches([frames for frames, _ in inputs], config):
+        for batch in self.batches([frames for frames, _ in inputs], config):
             cut = [self._cut(inputs[index][1](), config) for index in batch]
             results.update(zip(batch, self._transcribe(cut, config), strict=True))
         return [results[index] for index in range(len(inputs))]
 
     def align(self, audio: Audio, text: str, sample_rate: int | None = None, **options: Any) -> Transcript:
         """Time the words of `text` in a file or an array of any length."""
-        return self.align_source(self._prepare(audio, sample_rate)[1](), text, self.configure(**options))
+        return self.align_source(
+            self._prepare(audio, sample_rate)[1](), text, self.configure(lm=False, **options)
+        )
 
     def align_source(self, source: Source, text: str, config: Request) -> Transcript:
         """Where there are several pieces, a first pass of recognition shows which words are in which."""
@@ -127,7 +114,7 @@ class Recognizer:
             if given:
                 features, start = source.features(span), source.time_of(span)
                 with torch.inference_mode():
-                    encoded = self.encode([features]) if self._gives_frames([features])[0] else None
+                    encoded = self.encode([features]) if self.gives_frames([features], config)[0] else None
                     words = force_words(
                         self.system, encoded, given, len(features) * self.frame_seconds, start
                     )
@@ -159,21 +146,27 @@ class Recognizer:
         reader = FeatureSource(self.system.config.features, options)
         counted = list(map_utterances(reader.count_frames, utterances, options.skip_bad))
         timed = [replace(utterance, duration=frames * self.frame_seconds) for utterance, frames in counted]
-        batches = self._batches([frames for _, frames in counted], config)
+        batches = self.batches([frames for _, frames in counted], config)
         return [[timed[index] for index in batch] for batch in batches]
 
     def decode(
         self, batches: Iterable[Sequence[Utterance]], config: Request, options: ReadOptions
     ) -> Iterator[dict[str, Transcript]]:
         """Each batch's transcripts, by utterance id."""
+        for batch in batches:
+            read = self.cut(batch, config, options)
+            yield dict(zip(read, self._transcribe(list(read.values()), config), strict=True))
+
+    def cut(
+        self, utterances: Sequence[Utterance], config: DecodeConfig, options: ReadOptions
+    ) -> dict[str, tuple[Source, list[Span]]]:
+        """Open each utterance, and find its pieces."""
         reader = FeatureSource(self.system.config.features, options)
 
-        def cut(utterance: Utterance) -> tuple[Source, list[Span]]:
+        def cut_one(utterance: Utterance) -> tuple[Source, list[Span]]:
             return self._cut(source_of_utterance(utterance, reader), config)
 
-        for batch in batches:
-            read = {u.id: pieces for u, pieces in map_utterances(cut, batch, options.skip_bad)}
-            yield dict(zip(read, self._transcribe(list(read.values()), config), strict=True))
+        return {u.id: pieces for u, pieces in map_utterances(cut_one, utterances, options.skip_bad)}
 
     def padded_seconds(self, seconds: float) -> float:
         """How much audio the encoder reads for so much: Whisper pads everything to its window."""
@@ -185,7 +178,7 @@ class Recognizer:
 
     def transcribe_features(self, features: Sequence[Tensor], config: Request) -> list[Transcript]:
         """Transcribe matrices [T, F] whole, as one batch. One too short to give a frame has no words."""
-        audible = self._gives_frames(features)
+        audible = self.gives_frames(features, config)
         chosen = [matrix for matrix, gives in zip(features, audible, strict=True) if gives]
         found = iter(self._search(chosen, config) if chosen else [])
         return [
@@ -195,6 +188,16 @@ class Recognizer:
 
     def encode(self, features: Sequence[Tensor]) -> Padded:
         return self.system.model.encode(pad(features).to(self.system.model.device))
+
+    def encode_by_all(self, features: Sequence[Tensor], config: Request) -> list[Padded]:
+        """The model's encoder output, and then those of the rest of its ensemble."""
+        others = [model.encode(pad(features).to(model.device)) for model in config.fusion.ensemble]
+        return [self.encode(features), *others]
+
+    def gives_frames(self, features: Sequence[Tensor], config: Request) -> list[bool]:
+        lengths = torch.tensor([len(matrix) for matrix in features], dtype=torch.long)
+        frames = [model.output_lengths(lengths) for model in (self.system.model, *config.fusion.ensemble)]
+        return (torch.stack(frames) > 0).all(0).tolist()
 
     def _prepare(self, audio: Audio, sample_rate: int | None) -> tuple[int, Callable[[], Source]]:
         """An input's number of frames, and a function that opens it."""
@@ -209,7 +212,7 @@ class Recognizer:
             source_of_utterance, replace(utterance, duration=frames * self.frame_seconds), reader
         )
 
-    def _batches(self, frames: Sequence[int], config: DecodeConfig) -> list[list[int]]:
+    def batches(self, frames: Sequence[int], config: DecodeConfig) -> list[list[int]]:
         seconds = [self.padded_seconds(count * self.frame_seconds) for count in frames]
         return sorted_batches(seconds, config.batch_seconds)
 
@@ -228,17 +231,13 @@ class Recognizer:
     def _transcribe_pieces(self, pieces: Sequence[tuple[Source, Span]], config: Request) -> list[Transcript]:
         """Features exist for one batch at a time."""
         results: dict[int, Transcript] = {}
-        batches = self._batches([span.stop - span.start for _, span in pieces], config)
+        batches = self.batches([span.stop - span.start for _, span in pieces], config)
         for batch in tqdm(
             batches, "pieces", leave=False, delay=5, disable=None if len(batches) > 1 else True
         ):
             features = [source.features(span) for source, span in (pieces[index] for index in batch)]
             results.update(zip(batch, self.transcribe_features(features, config), strict=True))
         return [results[index] for index in range(len(pieces))]
-
-    def _gives_frames(self, features: Sequence[Tensor]) -> list[bool]:
-        lengths = torch.tensor([len(matrix) for matrix in features], dtype=torch.long)
-        return (self.system.model.output_lengths(lengths) > 0).tolist()
 
     def _search(self, features: Sequence[Tensor], config: Request) -> list[Transcript]:
         """A batch that does not fit in memory is done in halves."""
@@ -259,8 +258,8 @@ class Recognizer:
         return self._search(features[:half], config) + self._search(features[half:], config)
 
     def _search_at_once(self, features: Sequence[Tensor], config: Request) -> list[Transcript]:
-        encoded, transcripts = self.encode(features), []
-        for row, hypotheses in enumerate(search(self.system.model, encoded, config)):
+        (encoded, *others), transcripts = self.encode_by_all(features, config), []
+        for row, hypotheses in enumerate(search(self.system.model, encoded, config, config.fusion, others)):
             transcript = self._transcript(hypotheses, features[row])
             if config.word_times and can_time_words(self.system.model) and transcript.text:
                 own = Padded(encoded.values[row, None], encoded.lengths[row, None])

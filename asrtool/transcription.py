@@ -20,7 +20,8 @@ from asrtool.heap import trimming
 from asrtool.jobs.run import Job
 from asrtool.jobs.shards import Batch, Results, digest_files, digest_input
 from asrtool.pretrained import files_of
-from asrtool.recognizer import Recognizer, Request
+from asrtool.recognizer import Recognizer
+from asrtool.request import Request, files_at
 from asrtool.transcript import Transcript
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,8 @@ class DecodeJob(Job):
         return {
             "model": digest_files(files_of(self.model)),
             "input": digest_input(list(self.utterances.values())),
+            "lm": self.config.lm and digest_files(files_at(self.config.lm)),
+            "ensemble": [digest_files(files_of(member)) for member in self.config.ensemble],
             "options": self.config.settings() | asdict(self.options) | {"precision": self.precision},
         }
 

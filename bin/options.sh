@@ -32,6 +32,7 @@ nj=
 cmd=
 overrides=()
 decode_options=()
+fixed_weights=() # those of decode_options that tuning must leave alone
 model_overrides=
 chosen_test_sets=()
 
@@ -95,7 +96,10 @@ add_override() {
       null) ;; # no option says "the default"
       true) decode_options+=("--$key") ;;
       false) decode_options+=("--no-$key") ;;
-      *) decode_options+=("--$key" "${1#*=}") ;;
+      *)
+        decode_options+=("--$key" "${1#*=}")
+        case $key in ctc-weight | lm-weight | penalty) fixed_weights+=("--$key" "${1#*=}") ;; esac
+        ;;
     esac
   else
     model_overrides=1

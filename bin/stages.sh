@@ -56,6 +56,29 @@ stage_train() {
   asrtool train "$config" "$work/feats/$train_set" "$work/feats/$dev_set" "$exp" \
     "${overrides[@]}" --device "$device" "${processes[@]}"
   note "Made the model $exp/model and the learning curves $exp/curves.png"
+  # Training has written the model directory afresh, so it has nothing of these from an earlier run.
+  if wants_step lm; then
+    asrtool lm "$exp/model" "$work/data/$train_set" "${step_arguments[@]}" "$exp/model/lm.arpa" \
+      --dev "$work/data/$dev_set"
+    note "Made the language model $exp/model/lm.arpa"
+  fi
+  if wants_step tune; then
+    asrtool tune "$exp/model" "$work/feats/$dev_set" --out "$exp/model/tuned.yaml" \
+      "${fixed_weights[@]}" --unit "$unit" --device "$device"
+    note "Made the search weights $exp/model/tuned.yaml"
+  fi
+}
+
+# Whether the experiment asks for `lm` or `tune`. Sets step_arguments.
+wants_step() {
+  local lines line
+  lines=$("$python" "$root/bin/search_steps.py" "$1" "$config" "${overrides[@]}") || exit
+  step_arguments=()
+  while IFS= read -r line; do
+    step_arguments+=("$line")
+  done <<<"$lines"
+  step_arguments=("${step_arguments[@]:1}")
+  [ -n "$lines" ]
 }
 
 stage_decode() {

@@ -4,7 +4,23 @@ from typing import Annotated
 
 import typer
 
-from asrtool.cli.model_options import Cmd, Device, Inputs, Merge, ModelDir, Nj, PieceSeconds, Precision, Shard
+from asrtool.cli.model_options import (
+    Beam,
+    Cmd,
+    Device,
+    Ensemble,
+    Inputs,
+    Language,
+    Lm,
+    Merge,
+    ModelDir,
+    Nj,
+    NoLm,
+    PieceSeconds,
+    Precision,
+    Shard,
+    choose_lm,
+)
 from asrtool.cli.options import AllowCommands, Channel, SkipBad
 
 
@@ -20,8 +36,16 @@ def decode(
     search: Annotated[
         str | None, typer.Option(help="beam, greedy, or rescore (CTC's n-best by the decoder).")
     ] = None,
-    beam: Annotated[int | None, typer.Option(help="Hypotheses kept at each step.")] = None,
+    beam: Beam = None,
     ctc_weight: Annotated[float | None, typer.Option(help="CTC's share of the score: 0 none, 1 all.")] = None,
+    lm: Lm = None,
+    no_lm: NoLm = False,
+    lm_weight: Annotated[float | None, typer.Option(help="Weight of the language model's score.")] = None,
+    hotwords: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Favour these words or phrases, one a line.")
+    ] = None,
+    hotword_boost: Annotated[float | None, typer.Option(help="Added for each letter of a hotword.")] = None,
+    ensemble: Ensemble = None,
     nbest: Annotated[
         int | None, typer.Option(help="Give this many hypotheses, as `id rank score text`.")
     ] = None,
@@ -36,9 +60,7 @@ def decode(
     max_length_ratio: Annotated[float | None, typer.Option(help="Most tokens to an encoder frame.")] = None,
     batch_seconds: Annotated[float | None, typer.Option(help="Audio in a batch, padding included.")] = None,
     piece_seconds: PieceSeconds = None,
-    language: Annotated[
-        str | None, typer.Option(help="For Whisper, such as en, ko or zh. [default: detected]")
-    ] = None,
+    language: Language = None,
     precision: Precision = "auto",
     device: Device = "auto",
     nj: Nj = 1,
@@ -51,7 +73,7 @@ def decode(
 ) -> None:
     """Transcribe audio of any length, as lines of `id text`.
 
-    Search options default to the `decode` section of the model's config.
+    Search options default to the `decode` section of the model's config, and its tuned.yaml.
     """
     from asrtool.data.audio import ReadOptions
     from asrtool.files import claim_output
@@ -72,6 +94,11 @@ def decode(
         search=search,
         beam=beam,
         ctc_weight=ctc_weight,
+        lm=choose_lm(lm, no_lm),
+        lm_weight=lm_weight,
+        hotwords=hotwords,
+        hotword_boost=hotword_boost,
+        ensemble=ensemble,
         nbest=nbest,
         penalty=penalty,
         per_token=per_token,

@@ -1,9 +1,11 @@
 """Arguments that the commands with a config or a model share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+
+from asrtool.errors import UserError
 
 Overrides = Annotated[
     list[str] | None,
@@ -29,6 +31,20 @@ Precision = Annotated[str, typer.Option(help="auto (the fastest that loses nothi
 PieceSeconds = Annotated[
     float | None, typer.Option(help="Cut long audio into pieces of at most this length.")
 ]
+Beam = Annotated[int | None, typer.Option(help="Hypotheses kept at each step.")]
+Language = Annotated[str | None, typer.Option(help="For Whisper, such as en, ko or zh. [default: detected]")]
+Lm = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PATH",
+        help="What `asrtool lm` wrote, or an ARPA file of words. [default: MODEL/lm.arpa, if any]",
+    ),
+]
+NoLm = Annotated[bool, typer.Option("--no-lm", help="Do without the model's own language model.")]
+Ensemble = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="MODEL", help="Search with this model too; it has the same tokens. Repeatable."),
+]
 Nj = Annotated[int, typer.Option(min=1, max=100_000, help="Split the work into this many shards.")]
 Cmd = Annotated[
     str,
@@ -40,3 +56,9 @@ Shard = Annotated[
     str | None, typer.Option(metavar="I/N", help="Do only shard I of N, for a scheduler of your own.")
 ]
 Merge = Annotated[bool, typer.Option("--merge", help="Only check and join the shards that --shard made.")]
+
+
+def choose_lm(lm: Path | None, no_lm: bool) -> Path | Literal[False] | None:
+    if lm and no_lm:
+        raise UserError("--lm and --no-lm contradict each other; give one")
+    return False if no_lm else lm

@@ -38,7 +38,16 @@ class Scorer(Protocol):
 class Weighted(NamedTuple):
     scorer: Scorer
     weight: float
-    costly: bool = False  # it scores only the tokens that the other scorers put first
+    candidates: int | None = None  # it scores only so many tokens: those that the scorers before it put first
+    stands_in: float = (
+        0  # weight that it has only until the shortlists are made, for a scorer that comes later
+    )
+    headroom: float = 0  # how far it may yet raise a hypothesis's score
+    encoded: Padded | None = None  # what it starts from, if that is not the search's own
+
+
+def shortlist_size(beam: int) -> int:
+    return max(int(SHORTLIST_RATIO * beam), LEAST_SHORTLIST)
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,7 @@ def beam_search(
 ) -> list[list[Hypothesis]]:
     """Each utterance's best hypotheses, best first. The limits are [B]; `penalty` is added for each token.
 
+    The scorers of every token come first, and then the others, with ever fewer `candidates`.
     With `per_token`, a finished hypothesis has its mean score for a token and the end, not its sum.
     """
     batch, device, end = len(encoded.lengths), encoded.values.device, vocabulary.end
@@ -85,7 +95,8 @@ def beam_search(
         torch.full((batch, nbest), -math.inf, device=device),
         torch.zeros(batch, nbest, 0, dtype=torch.long, device=device),
     )
-    states = [weighted.scorer.start(encoded, beam) for weighted in scorers]
+    states = [w.scorer.start(w.encoded or encoded, beam) for w in scorers]
+    headroom = sum(w.headroom for w in scorers)
     results: list[list[Hypothesis]] = [[] for _ in range(batch)]
     while True:
         length = beams.tokens.size(2)
@@ -101,8 +112,8 @@ def beam_search(
         divisor = length + 1 if per_token else 1
         beams = _extend(beams, scores, parent, token, end, divisor)
 
-        # Only the penalty can raise a score, so this bound is exact and stopping loses nothing.
-        hope = beams.scores.amax(1) + max(penalty, 0) * (beams.max_tokens - length - 1)
+        # No log-probability raises a score, so without a scorer of bonuses this bound is exact.
+        hope = beams.scores.amax(1) + (max(penalty, 0) * (beams.max_tokens - length - 1) + headroom)
         if per_token:  # a mean can always rise, so stop once no live one is ahead
             hope = beams.scores.amax(1) / divisor
         done = ~(hope > beams.ended_scores[:, -1])  # true for NaN too
@@ -118,24 +129,40 @@ def _next_tokens(
     scorers: Sequence[Weighted], states: list[Any], vocabulary: Vocabulary, beam: int
 ) -> tuple[Tensor, Tensor]:
     """A shortlist of tokens [B, K, S] that ends with the end token, and their weighted scores."""
-    pairs = list(zip(scorers, states, strict=True))
-    first = [pair for pair in pairs if not pair[0].costly]
-    later = [pair for pair in pairs if pair[0].costly]
-    if not first:
-        first, later = later, []
-    scores = first[0][0].weight * first[0][0].scorer.score(first[0][1], None)
-    for (scorer, weight, _), state in first[1:]:
-        scores.add_(scorer.score(state, None), alpha=weight)
+    leader = scorers[0]
+    leading = leader.scorer.score(states[0], None)
+    scores = (leader.weight + leader.stands_in) * leading
+    later = []
+    for weighted, state in zip(scorers[1:], states[1:], strict=True):
+        if weighted.candidates:
+            later.append((weighted.candidates, weighted, state))
+        else:
+            scores.add_(weighted.scorer.score(state, None), alpha=weighted.weight)
 
     ending = scores[..., vocabulary.end, None].clone()
     for special in {vocabulary.blank, vocabulary.start, vocabulary.end}:
         scores[..., special] = -math.inf
-    size = max(int(SHORTLIST_RATIO * beam), LEAST_SHORTLIST) if later else beam
-    scores, shortlist = scores.topk(min(size, vocabulary.size))
+    scores, shortlist = scores.topk(min(later[0][0] if later else beam, vocabulary.size))
     scores, shortlist = torch.cat([scores, ending], 2), F.pad(shortlist, (0, 1), value=vocabulary.end)
-    for (scorer, weight, _), state in later:
-        scores.add_(scorer.score(state, shortlist), alpha=weight)
+    for size, weighted, state in later:
+        if size < shortlist.size(2) - 1:
+            kept = F.pad(scores[..., :-1].topk(size).indices, (0, 1), value=shortlist.size(2) - 1)
+            scores, shortlist = scores.gather(2, kept), shortlist.gather(2, kept)
+        scores.add_(weighted.scorer.score(state, shortlist), alpha=weighted.weight)
+    if leader.stands_in:
+        scores.sub_(leading.gather(2, shortlist).nan_to_num_(neginf=0), alpha=leader.stands_in)
     return shortlist, scores
+
+
+def score_transcripts(scorer: Scorer, encoded: Padded, transcripts: Padded, end: int) -> Tensor:
+    """[B]: the sum that a search would get from this scorer for each transcript [B, U] and its end."""
+    tokens = F.pad(transcripts.values, (0, 1))
+    tokens = tokens.masked_fill(~Padded(tokens, transcripts.lengths).mask(), end)
+    state, itself, steps = scorer.start(encoded, 1), torch.zeros_like(tokens[:, :1]), []
+    for token in tokens.split(1, dim=1):
+        steps.append(scorer.score(state, token[..., None])[:, 0])
+        state = scorer.advance(state, itself, token)
+    return Padded(torch.cat(steps, 1), transcripts.lengths + 1).zero_padding().sum(1)
 
 
 def _extend(beams: _Beams, scores: Tensor, parent: Tensor, token: Tensor, end: int, divisor: int) -> _Beams:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, StrictBool
 
 from asrtool.config import Config, OneOrMore
 from asrtool.features.augment import AugmentConfig
@@ -38,10 +38,21 @@ class TrainConfig(Config):
     new_tokens: bool = False  # with `init`: learn tokens from this text even if `tokens` is the source's
 
 
+class RecipeLmConfig(Config):
+    """An n-gram of the training transcripts."""
+
+    order: PositiveInt | None = None  # by default that of `asrtool lm`
+    words: StrictBool = False  # of words, to rescore the beam's results, and not of the model's tokens
+    text: Annotated[tuple[str, ...], OneOrMore] = ()  # more text files to learn from
+
+
 class ExperimentConfig(SystemConfig):
     init: str | None = None  # a model to start from, whose settings are then the defaults
     augment: AugmentConfig = AugmentConfig()
     train: TrainConfig = TrainConfig()
+    # A recipe does these after training. They are no part of a checkpoint, so a run may go on with others.
+    lm: RecipeLmConfig | None = Field(default=None, exclude=True)
+    tune: StrictBool = Field(default=False, exclude=True)  # the search's weights, on the dev set
 
 
 class FeatsConfig(ExperimentConfig):

@@ -47,7 +47,7 @@ def test_default_layout_and_order(stubbed):
 
 
 def test_values_are_literal_and_paths_start_at_the_working_directory(stubbed):
-    (stubbed.cwd / "my.v2.yaml").touch()
+    (stubbed.cwd / "my.v2.yaml").write_text("model: {ctc: {}}")
     (stubbed.cwd / "a corpus").mkdir()
     setting = "tokens.symbols=['<noise>', \"$(touch ran)\", *]"
     options = ["--corpus", "a corpus", "--work=a $HOME/", "--config", "my.v2.yaml", "--set", setting]
@@ -94,6 +94,20 @@ def test_search_settings_reach_a_restart_at_decoding(stubbed):
         f"{stubbed.root}/work/demo/exp/b/decode_train",
         *["--ctc-weight", "0.5", "--device", "cpu"],
     ]
+
+
+def test_a_language_model_and_tuning_follow_training(stubbed):
+    (stubbed.cwd / "best.yaml").write_text("lm: {order: 4, text: more text}\ntune: true")
+    options = ["--config", "best.yaml", "--stop-stage", 3]
+    stubbed.run(*options, "--set", "lm.order=2", "--set", "decode.penalty=1")
+    work = stubbed.root / "work/demo"
+    model = f"{work}/exp/best/model"
+    assert stubbed.commands()[-2:] == [
+        ["lm", model, f"{work}/data/train", "--order", "2", "more text", f"{model}/lm.arpa", "--dev", f"{work}/data/dev"],
+        ["tune", model, f"{work}/feats/dev", "--out", f"{model}/tuned.yaml", "--penalty", "1", "--unit", "word", "--device", "auto"],
+    ]  # fmt: skip
+    stubbed.run(*options, "--set", "lm=null", "--set", "tune=false")
+    assert stubbed.commands()[-1][0] == "train"
 
 
 def test_a_failure_stops_the_run_and_names_the_log(stubbed):

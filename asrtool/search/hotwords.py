@@ -1,0 +1,181 @@
+"""A bonus for hypotheses that spell given phrases.
+
+An Aho-Corasick automaton reads the UTF-8 bytes that the tokens stand for, not their ids, so a phrase counts
+in any case and in any division into tokens. N is the number of its nodes, A of its symbols, and L is the
+length of the longest token.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrtool.data.tokens import SPACE, WORD_START, Tokenizer
+from asrtool.tensors import Padded, inherit
+
+MOST_LETTERS = 10  # that earn a bonus in one phrase: more would pay for writing a long one that is not said
+WIDE_LETTERS = 3  # a Chinese character, a kana or a Hangul syllable counts as so many
+CANDIDATES = 48  # of a hypothesis's next tokens are scored; the rest are too unlikely for a bonus to save
+
+GAP = b" "  # between words, whether by spaces or by punctuation
+NO_LETTER = b"\xff"  # UTF-8 never has it, so it ends every match
+PADDING, OTHER = 0, 1  # symbols: for no byte, and for the bytes that are in no phrase
+# Thai and Lao, Tibetan, Myanmar, Khmer, kana and Chinese characters. Their words have no marked edges.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
+_HANGUL = re.compile("[\u1100-\u11ff\uac00-\ud7a3]")  # Korean joins particles to the end of a name
+_SIGN = re.compile(r"[^\w'%&#@]")
+
+
+def _without_punctuation(text: str) -> str:
+    def replace(sign: re.Match[str]) -> str:
+        return " " if sign[0].isspace() or unicodedata.category(sign[0]).startswith("P") else sign[0]
+
+    return re.sub(" +", " ", _SIGN.sub(replace, text.replace("’", "'")))
+
+
+def fold(text: str, kind: str = "") -> str:
+    """The form in which text is matched, for tokens of this kind."""
+    folded = _without_punctuation(text).replace("İ", "i").casefold()
+    return unicodedata.normalize("NFD" if kind == "grapheme" else "NFC", folded)
+
+
+def can_spell(tokenizer: Tokenizer, phrase: str) -> bool:
+    def can_spell_word(word: str) -> bool:
+        cases = (word, word.lower(), word.upper(), word.capitalize())
+        return any(fold(tokenizer.decode(tokenizer.encode(case))) == fold(word) for case in cases)
+
+    words = _without_punctuation(phrase).split()
+    return bool(words) and (all(map(can_spell_word, words)) or can_spell_word(phrase))
+
+
+def _spell_tokens(tokenizer: Tokenizer, kind: str) -> list[bytes]:
+    """The folded text of each token, which may be part of a character."""
+    pieces = tokenizer.pieces
+    # Byte-level BPE writes the bytes that do not print as U+0100 onwards, and so a space as Ġ.
+    if "Ġ" in pieces and not tokenizer.decode([pieces.index("Ġ")]):
+        hidden = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
+        table = dict(enumerate(hidden, 256))
+        raw = [piece.translate(table).encode("latin-1", "replace") for piece in pieces]
+    elif kind == "word":
+        raw = [f" {piece} ".encode() for piece in pieces]
+    else:
+        raw = [
+            bytes.fromhex(piece[3:5])
+            if re.fullmatch("<0x[0-9A-F]{2}>", piece)
+            else piece.replace(SPACE, " ").replace(WORD_START, " ").encode()
+            for piece in pieces
+        ]
+    texts = (data.decode(errors="surrogateescape") for data in raw)
+    spellings = [fold(text, kind).encode(errors="surrogateescape") for text in texts]
+    spellings[tokenizer.vocabulary.end] = GAP + NO_LETTER
+    return spellings
+
+
+def _pattern(phrase: str) -> list[tuple[int, int]]:
+    """The bytes to match for a folded phrase, each with the letters that it adds."""
+    before = "" if _UNSPACED.match(phrase[0]) else " "
+    after = "" if _UNSPACED.match(phrase[-1]) or _HANGUL.match(phrase[-1]) else " "
+    pattern = []
+    for char in before + phrase + after:
+        is_wide = char >= "\u3040" and (_UNSPACED.match(char) or _HANGUL.match(char))
+        letters = 0 if char == " " else WIDE_LETTERS if is_wide else 1
+        *first, last = char.encode()
+        pattern += [*((byte, 0) for byte in first), (last, letters)]
+    return pattern
+
+
+class _Trie(NamedTuple):
+    """Each array is [N]. Node 0 is the root."""
+
+    parent: np.ndarray
+    byte: np.ndarray  # that leads from the parent
+    depth: np.ndarray
+    earned: np.ndarray  # by the phrase that ends here
+    lent: np.ndarray  # for the letters since the root, or since the last whole phrase on the way
+
+
+def _build_trie(phrases: Iterable[str]) -> _Trie:
+    nodes: dict[tuple[int, int], int] = {}
+    rows = [[0, 0, 0, 0, 0]]
+    # Sorted, a phrase comes before those that begin with it. The lone gap is where a hypothesis starts.
+    for pattern in [[(GAP[0], 0)], *sorted(map(_pattern, phrases))]:
+        node = letters = paid = 0
+        for depth, (byte, added) in enumerate(pattern, 1):
+            letters = min(letters + added, MOST_LETTERS)
+            if (node, byte) not in nodes:
+                nodes[node, byte] = len(rows)
+                rows.append([node, byte, depth, 0, letters - paid])
+            node = nodes[node, byte]
+            paid = rows[node][3] or paid
+        rows[node][3:] = letters, 0
+    return _Trie(*np.array(rows).T)
+
+
+def _build_tables(trie: _Trie, symbol_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The next node and the bonus in letters, [N, A] each, with the failure links already followed."""
+    symbol, earned = symbol_of[trie.byte], trie.earned.copy()
+    moves = np.zeros((len(symbol), symbol_of.max() + 1), np.int32)
+    for depth in range(1, trie.depth.max() + 1):
+        level = np.flatnonzero(trie.depth == depth)
+        edges = trie.parent[level], symbol[level]
+        failure = moves[edges]  # the parent's row is still that of its own failure link
+        moves[edges] = level
+        moves[level] = moves[failure]
+        earned[level] += earned[failure]
+    bonuses = (earned + trie.lent).astype(np.float32)[moves]
+    bonuses -= trie.lent[:, None]
+    after_gap = np.flatnonzero(trie.byte == GAP[0])
+    for nodes, idle in ((np.arange(len(moves)), PADDING), (after_gap, symbol_of[GAP[0]])):
+        moves[nodes, idle], bonuses[nodes, idle] = nodes, 0
+    return moves, bonuses
+
+
+@dataclass(frozen=True)
+class HotwordScorer:
+    """Gives 1 for each letter of each phrase in a hypothesis. A state is the nodes [B, K].
+
+    The bonus is lent as the letters come, which keeps a phrase in the beam, and taken back if it fails.
+    """
+
+    spellings: Tensor  # [V, L], symbols
+    moves: Tensor  # [N, A]
+    bonuses: Tensor  # [N, A]
+
+    @classmethod
+    def build(cls, phrases: Iterable[str], tokenizer: Tokenizer, kind: str, device: torch.device) -> Self:
+        """`kind` is that of the tokens' config."""
+        trie = _build_trie({fold(phrase, kind).strip() for phrase in phrases})
+        tokens = _spell_tokens(tokenizer, kind)
+        used = np.unique(trie.byte[1:])
+        symbol_of = np.full(256, OTHER)
+        symbol_of[used] = OTHER + 1 + np.arange(len(used))
+        table = np.array(tokens)  # padded with zero bytes
+        padded = table.view(np.uint8).reshape(len(tokens), -1)
+        is_real = np.arange(padded.shape[1]) < np.array([len(token) for token in tokens])[:, None]
+        spellings = np.where(is_real, symbol_of[padded], PADDING).astype(np.int32)
+        return cls(*(torch.from_numpy(x).to(device) for x in (spellings, *_build_tables(trie, symbol_of))))
+
+    def start(self, encoded: Padded, beam: int) -> Tensor:
+        return self.moves.new_ones(len(encoded.lengths), beam)
+
+    def score(self, state: Tensor, shortlist: Tensor | None) -> Tensor:
+        if shortlist is None:
+            shortlist = torch.arange(len(self.spellings), device=state.device).expand(*state.shape, -1)
+        return self._read(state[..., None].expand_as(shortlist), shortlist)[1]
+
+    def advance(self, state: Tensor, parent: Tensor, token: Tensor) -> Tensor:
+        return self._read(inherit(state, parent), token)[0]
+
+    def _read(self, nodes: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each token leads from its node, and its bonus."""
+        nodes, moves = nodes.flatten(), self.moves.flatten()
+        edges = self.spellings.index_select(0, tokens.flatten()).T.contiguous()  # [L, tokens]
+        for edge in edges:
+            nodes = moves.index_select(0, edge.add_(nodes, alpha=self.moves.size(1)))
+        bonuses = self.bonuses.flatten().index_select(0, edges.flatten()).view_as(edges).sum(0)
+        return nodes.view_as(tokens), bonuses.view_as(tokens)
