@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from asrtool.cli import align, data, decode, feats, import_model, init, plot, prep, score, train
+from asrtool.cli import align, data, decode, feats, import_model, init, lm, plot, prep, score, train, tune
 from asrtool.errors import UserError
 
 app = typer.Typer(
@@ -21,6 +21,8 @@ app.command()(prep.prep)
 app.add_typer(data.app, name="data")
 app.command()(feats.feats)
 app.command()(train.train)
+app.command()(lm.lm)
+app.command()(tune.tune)
 app.command()(decode.decode)
 app.command()(align.align)
 app.command()(score.score)

@@ -1,17 +1,48 @@
-"""From sentences to an n-gram model."""
+"""From sentences to an n-gram model's file."""
 
+import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from asrtool.data.tokens import Tokenizer
+from asrtool.errors import UserError
+from asrtool.lm.arpa import open_bytes, write_arpa
 from asrtool.lm.kneser_ney import estimate
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
-from asrtool.lm.units import token_names
+from asrtool.lm.units import WORDS, token_names, token_unit
+
+log = logging.getLogger(__name__)
 
 RESERVED = (UNKNOWN, START, END)
 WORD_ORDER = 3
 GREATEST_DEFAULT_ORDER = 6  # KenLM reads no more, unless it is compiled to
+
+
+def check_output(path: Path) -> None:
+    """Forgetting the output's name must not cost the last text."""
+    if path.is_dir():
+        raise UserError(f"{path}: this is a directory; name the ARPA file to write, such as lm.arpa.gz")
+    if path.is_file():
+        with open_bytes(path) as file:
+            if (head := file.read(2**16)) and b"\\data\\" not in head:
+                raise UserError(
+                    f"{path}: this is not an ARPA file, and it would be lost; name the output last"
+                )
+    elif path.exists():
+        raise UserError(f"{path}: this is not a regular file; name the ARPA file to write")
+
+
+def write_ngrams(
+    sentences: Sequence[str], tokenizer: Tokenizer | None, order: int | None, path: Path
+) -> None:
+    """Over words, when there is no tokenizer."""
+    ngrams = token_ngrams(sentences, tokenizer, order) if tokenizer else word_ngrams(sentences, order)
+    write_arpa(ngrams, path, token_unit(tokenizer) if tokenizer else WORDS)
+    log.info(
+        f"{path}: {ngrams.ends[-1] - 1:,} n-grams up to order {ngrams.order}, of {len(sentences):,} sentences"
+    )
 
 
 def token_ngrams(sentences: Sequence[str], tokenizer: Tokenizer, order: int | None = None) -> Ngrams:

@@ -46,9 +46,9 @@ class NgramScorer:
         self.size, self.columns = size, table(columns)
         self.first_state = ngrams.words.index(START) + 1 if ngrams.order > 1 else ROOT
         self.keys, self.chains = table(ngrams.nodes.keys), table(chains, torch.int32)
-        self.state_of = table(np.concatenate([np.arange(states), suffixes[states:]]), torch.int32)
-        self.rows, self.row_of = table(rows, torch.float32), table(row_of[:, None])
-        self.totals = table(totals[:, None], torch.float32)
+        self.state_of = table(np.concatenate([np.arange(states), suffixes[states:]]))
+        self.rows, self.row_of = table(rows, torch.float32), table(row_of)
+        self.totals = table(totals, torch.float32)
         self.words, self.gains = table(words, torch.int32), table(gains, torch.float32)
         sparse_widths = np.where(dense, 0, widths)
         self.spans = table(np.stack([1 + widths.cumsum() - widths, sparse_widths], 1), torch.int32)
@@ -58,14 +58,14 @@ class NgramScorer:
         return self.state_of.new_full((len(encoded.lengths), beam), self.first_state)
 
     def score(self, state: Tensor, shortlist: Tensor | None) -> Tensor:
-        rows = F.embedding(F.embedding(state, self.row_of)[..., 0], self.rows)  # [B, K, W]
+        rows = F.embedding(self.row_of.take(state), self.rows)  # [B, K, W]
         if len(self.steps):
             first, width = F.embedding(F.embedding(state, self.chains), self.spans).split(1, 3)
             nodes = ((first + self.steps) * (self.steps < width)).flatten()  # the root pads, with no gain
             words = self.words.index_select(0, nodes).view(*state.shape, -1)
             rows.scatter_add_(2, words.long(), self.gains.index_select(0, nodes).view_as(words))
         columns = self.columns.expand(*state.shape, -1) if shortlist is None else self.columns.take(shortlist)
-        return rows.gather(2, columns).add_(F.embedding(state, self.totals))
+        return rows.gather(2, columns).add_(self.totals.take(state)[..., None])
 
     def advance(self, state: Tensor, parent: Tensor, token: Tensor) -> Tensor:
         contexts = F.embedding(state.gather(1, parent), self.chains)  # [B, K, order]

@@ -1,15 +1,18 @@
 """What an ARPA file is over: a model's tokens, another model's, or words."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from asrtool.data.tokens import SPACE, WORD_START, Tokenizer
 from asrtool.errors import UserError, name_some
-from asrtool.lm.arpa import UNSEEN
-from asrtool.lm.ngrams import END, START, UNKNOWN, Ngrams
+from asrtool.lm.arpa import UNSEEN, read_arpa
+from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
 from asrtool.lm.spelling import has_word_tokens, respell
+from asrtool.lm.words import WordLm
 
 WORDS = "words"
 SPECIAL = {START, END, UNKNOWN, UNSEEN}
@@ -18,6 +21,16 @@ SPACES = {SPACE, "|", "_"}  # as character models write one
 MOST_JOINABLE = 0.02  # of a file's bigrams
 SAMPLE_WORDS = 200
 REMEDY = "train one for this model with `asrtool lm`"
+
+
+class TokenNgrams(NamedTuple):
+    ngrams: Ngrams
+    columns: list[int]  # each token's word
+
+    def log_prob(self, sentences: Sequence[Sequence[int]]) -> float:
+        """Of all the sentences together."""
+        ids = ([self.columns[token] for token in tokens] for tokens in sentences)
+        return self.ngrams.score(Corpus.of(ids, *map(self.ngrams.words.index, (START, END)))).sum()
 
 
 def token_names(tokenizer: Tokenizer) -> list[str]:
@@ -39,31 +52,41 @@ def token_unit(tokenizer: Tokenizer) -> str:
     return f"{len(names)} tokens, sha256 {hashlib.sha256(' '.join(names).encode()).hexdigest()[:16]}"
 
 
-def check_unit(path: Path, unit: str, tokenizer: Tokenizer) -> None:
-    if unit != token_unit(tokenizer):
+def load_ngrams(path: Path, tokenizer: Tokenizer) -> TokenNgrams | WordLm:
+    """A file that is of no use to this model is refused."""
+    ngrams, unit = read_arpa(path)
+    words, names = set(ngrams.words) - SPECIAL, token_names(tokenizer)
+    if unit is None and _looks_like_tokens(words, tokenizer):
+        _check_pieces(path, ngrams, words, set(names))
+    elif unit in (None, WORDS):
+        if not has_word_tokens(tokenizer):
+            _check_spelling(path, ngrams, tokenizer)
+        return WordLm(ngrams)
+    elif unit != token_unit(tokenizer):
         raise UserError(
             f"{path}: it was made for another model's tokens ({unit}), not this one's "
             f"({token_unit(tokenizer)}); {REMEDY}"
         )
+    ids = {word: index for index, word in enumerate(ngrams.words)}
+    return TokenNgrams(ngrams, [ids.get(name, ids[UNSEEN]) for name in names])
 
 
-def is_over_tokens(path: Path, ngrams: Ngrams, unit: str | None, tokenizer: Tokenizer) -> bool:
-    """Whether it is over this model's tokens, or else over words. One that is of no use is refused."""
-    if unit not in (None, WORDS):
-        check_unit(path, unit, tokenizer)
+def as_tokens(path: Path, lm: WordLm, tokenizer: Tokenizer) -> TokenNgrams:
+    """For a model whose tokens are words."""
+    names = token_names(tokenizer)
+    known = [lm.id_of(name) != lm.unseen for name in names if name not in SPECIAL]
+    if 2 * sum(known) < min(len(known), len(set(lm.ngrams.words) - SPECIAL)):
+        raise UserError(f"{path}: it has only {sum(known)} of the model's {len(known)} words; {REMEDY}")
+    return TokenNgrams(lm.ngrams, list(map(lm.id_of, names)))
+
+
+def _looks_like_tokens(words: set[str], tokenizer: Tokenizer) -> bool:
+    if _marks_words(words):
         return True
-    words, names = set(ngrams.words) - SPECIAL, set(token_names(tokenizer))
-    if unit is None and not has_word_tokens(tokenizer):
-        # In a script without spaces nothing marks tokens, but nearly all the file's words are the model's.
-        unmarked = not _marks_words(names - SPECIAL) and len(words & names) > 0.9 * len(words)
-        if unmarked or _marks_words(words):
-            _check_pieces(path, ngrams, words, names)
-            return True
-    elif unit is None and _marks_words(words):
-        raise UserError(f"{path}: it is over another model's tokens, and this one's are words; {REMEDY}")
-    if not has_word_tokens(tokenizer):
-        _check_spelling(path, ngrams, tokenizer)
-    return False
+    # In a script without spaces nothing marks tokens, but nearly all the file's words are the model's.
+    names = set(token_names(tokenizer)) - SPECIAL
+    unspaced = not (has_word_tokens(tokenizer) or _marks_words(names))
+    return unspaced and len(words & names) > 0.9 * len(words)
 
 
 def _marks_words(pieces: set[str]) -> bool:

@@ -5,17 +5,17 @@ import math
 import pickle
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from asrtool.config import check_version, differences, parse_config
+from asrtool.config import Settings, check_version, differences, parse_config
 from asrtool.errors import UserError
 from asrtool.files import atomic_file
 from asrtool.modeldir import load_weights, save_weights
-from asrtool.training.config import ExperimentConfig
+from asrtool.training.config import TrainConfig
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,15 @@ FREE_KEYS = (
     "train.tensorboard",
 )
 REMEDY = "train in another directory (in a recipe: --tag NAME), or delete this one to start afresh"
+
+
+class RunConfig(Protocol):
+    """A speech model's config or a language model's."""
+
+    @property
+    def train(self) -> TrainConfig: ...
+
+    def settings(self) -> Settings: ...
 
 
 @dataclass
@@ -56,7 +65,7 @@ class Progress:
 @dataclass(frozen=True)
 class Checkpoints:
     directory: Path
-    config: ExperimentConfig
+    config: RunConfig
     data: dict[str, str]  # each set's fingerprint
     processes: int = 1
 
@@ -110,8 +119,10 @@ class Checkpoints:
 
     def _check_same_run(self, contents: dict[str, Any], progress: Progress) -> None:
         run = self.directory.parent
+        if ("features" in contents["config"]) != ("features" in self.config.settings()):
+            raise UserError(f"{run} holds the run of another kind of model; {REMEDY}")
         # Parsed, so that a key which came with a later release has its default.
-        stored = parse_config(ExperimentConfig, contents["config"], str(self.latest))
+        stored: RunConfig = parse_config(cast(Any, type(self.config)), contents["config"], str(self.latest))
         for key, (old, new) in differences(stored.settings(), self.config.settings()).items():
             if not key.startswith(FREE_KEYS):
                 raise UserError(f"{run} holds a run with {key} = {old}, not {new}; {REMEDY}")

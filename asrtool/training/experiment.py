@@ -22,11 +22,11 @@ from asrtool.files import exclusive_use
 from asrtool.longform import PIECE_SECONDS
 from asrtool.modeldir import System, save_system
 from asrtool.models.model import Model
-from asrtool.training.checkpoints import REMEDY, Checkpoints, Progress
+from asrtool.training.checkpoints import REMEDY, Checkpoints, Progress, RunConfig
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset, report_dropped, select_examples
 from asrtool.training.finetune import choose_tokens, copy_weights, freeze
-from asrtool.training.loop import Trainer
+from asrtool.training.loop import Loop, Trainer
 from asrtool.training.ranks import ALONE, Ranks
 from asrtool.training.records import Records
 
@@ -47,13 +47,8 @@ def train(
     with exclusive_use(directory) if ranks.leads else nullcontext():
         ranks.wait()
         config, system, train_set, dev_set = prepare(config, train_dir, dev_dir, device, options, start)
-        fingerprints = {"training": train_set.fingerprint(), "dev": dev_set.fingerprint()}
-        checkpoints = Checkpoints(directory / "checkpoints", config, fingerprints, ranks.size)
         trainer = Trainer(config, system, train_set, dev_set, ranks)
-        progress = checkpoints.resume(system.model, trainer.optimizers)
-        _check_ranks_agree(ranks, checkpoints, progress)
-        if progress is None and (directory / "model").exists():
-            raise UserError(f"{directory} holds a model but no checkpoint to go on from; {REMEDY}")
+        checkpoints, progress = open_run(trainer, config, directory)
         if ranks.leads:
             report_dropped(train_set, "train", directory)
             report_dropped(dev_set, "dev", directory)
@@ -74,8 +69,6 @@ def train(
             else:
                 system.model.normalizer.fit(train_set.sample_features())
             progress = Progress()
-        else:
-            log.info("resuming after %d epochs and %d steps", progress.epoch - 1, progress.step)
 
         records = Records(directory, config.train) if ranks.leads else None
         progress = trainer.run(progress, checkpoints, records)
@@ -86,6 +79,19 @@ def train(
             _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
         ranks.wait()
     return directory / "model"
+
+
+def open_run(trainer: Loop, config: RunConfig, directory: Path) -> tuple[Checkpoints, Progress | None]:
+    """Restore the trainer from the directory's checkpoint. Without one there is no progress."""
+    fingerprints = {"training": trainer.train_set.fingerprint(), "dev": trainer.dev_set.fingerprint()}
+    checkpoints = Checkpoints(directory / "checkpoints", config, fingerprints, trainer.ranks.size)
+    progress = checkpoints.resume(trainer.model, trainer.optimizers)
+    _check_ranks_agree(trainer.ranks, checkpoints, progress)
+    if progress:
+        log.info("resuming after %d epochs and %d steps", progress.epoch - 1, progress.step)
+    elif (directory / "model").exists():
+        raise UserError(f"{directory} holds a model but no checkpoint to go on from; {REMEDY}")
+    return checkpoints, progress
 
 
 def _with_piece_seconds(system: System, train_set: Dataset, start: System | None) -> System:

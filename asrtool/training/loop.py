@@ -4,9 +4,10 @@ import logging
 import signal
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, Protocol
 
 import torch
 from tqdm import tqdm
@@ -32,25 +33,40 @@ MOST_BAD_STEPS = 10  # in a row
 Step = list[list[int]]  # the batches of all ranks, as indices
 
 
-class Trainer(Stepper):
-    def __init__(
-        self,
-        config: ExperimentConfig,
-        system: System,
-        train_set: Dataset,
-        dev_set: Dataset,
-        ranks: Ranks = ALONE,
-    ) -> None:
-        super().__init__(config, system.model, ranks)
-        self.tokenizer, self.train_set, self.dev_set = system.tokenizer, train_set, dev_set
+class Examples(Protocol):
+    def load(self, indices: Sequence[int], seed: Sequence[int] = ()) -> Batch: ...
+
+    def largest(self, batches: Sequence[list[int]]) -> list[list[int]]: ...
+
+    def fingerprint(self) -> str: ...
+
+
+class Loop(Stepper, ABC):
+    """Trains any model. A subclass says how its examples are batched and evaluated."""
+
+    size_key: str  # the setting that sizes a batch
+    train_set: Examples
+    dev_set: Examples
+
+    def __init__(self, config: Any, model: Any, ranks: Ranks) -> None:
+        """Of the config, only `train` and `augment` are read."""
+        super().__init__(config, model, ranks)
         self.stop = StopRequest()
-        limit, language = config.decode.max_length_ratio, config.decode.language
-        self.greedy = DecodeConfig(search="greedy", max_length_ratio=limit, language=language)
+
+    @abstractmethod
+    def batches(self, epoch: int) -> list[list[int]]:
+        """A pure function of the seed and the epoch."""
+
+    @abstractmethod
+    def name(self, index: int) -> str:
+        """A training example's, for a message."""
+
+    @abstractmethod
+    def evaluate(self) -> dict[str, float]:
+        """`dev_loss`, and the other figures for an epoch's record."""
 
     def plan(self, epoch: int) -> list[Step]:
-        settings, size = self.settings, self.settings.accumulate * self.ranks.size
-        seconds, padded = self.train_set.seconds(), self.train_set.padded_seconds()
-        batches = shuffled_batches(seconds, settings.batch_seconds, settings.seed, epoch, padded)
+        batches, size = self.batches(epoch), self.settings.accumulate * self.ranks.size
         return [batches[start : start + size] for start in range(0, len(batches), size)]
 
     def load(self, step: Step, epoch: int) -> list[Batch]:
@@ -78,7 +94,7 @@ class Trainer(Stepper):
 
     def _rehearse_largest(self, epoch: int) -> None:
         """Running out of memory is better now than hours into the epoch."""
-        log.info("trying the largest batches; if the system kills this process, lower train.batch_seconds")
+        log.info("trying the largest batches; if the system kills this process, lower %s", self.size_key)
         for indices in self.train_set.largest([batch for step in self.plan(epoch) for batch in step]):
             self.rehearse(self.train_set.load(indices))
 
@@ -115,8 +131,7 @@ class Trainer(Stepper):
                 bad_steps.clear()
             else:
                 progress.skipped += 1
-                examples = (self.train_set.examples[i] for batch in steps[progress.step] for i in batch)
-                bad_steps.append([example.utterance.id for example in examples])
+                bad_steps.append([self.name(index) for batch in steps[progress.step] for index in batch])
                 _report_bad_steps(bad_steps, len(steps))
             progress.step, progress.total_steps = progress.step + 1, progress.total_steps + 1
             now = time.monotonic()
@@ -145,6 +160,41 @@ class Trainer(Stepper):
         self.ranks.wait()  # torchrun ends every rank once one has left
         sys.exit(128 + number)
 
+    def dev_means(self, sums: Counter[str]) -> dict[str, float]:
+        """From this rank's summed losses and `tokens`, to the losses a token over all ranks."""
+        totals: Counter[str] = Counter()
+        for rank_sums in self.ranks.gather(sums):
+            totals.update(rank_sums)
+        return _means("dev", totals)
+
+
+class Trainer(Loop):
+    """Trains a speech model."""
+
+    size_key = "train.batch_seconds"
+    train_set: Dataset
+    dev_set: Dataset
+
+    def __init__(
+        self,
+        config: ExperimentConfig,
+        system: System,
+        train_set: Dataset,
+        dev_set: Dataset,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        super().__init__(config, system.model, ranks)
+        self.tokenizer, self.train_set, self.dev_set = system.tokenizer, train_set, dev_set
+        limit, language = config.decode.max_length_ratio, config.decode.language
+        self.greedy = DecodeConfig(search="greedy", max_length_ratio=limit, language=language)
+
+    def batches(self, epoch: int) -> list[list[int]]:
+        seconds, padded = self.train_set.seconds(), self.train_set.padded_seconds()
+        return shuffled_batches(seconds, self.settings.batch_seconds, self.settings.seed, epoch, padded)
+
+    def name(self, index: int) -> str:
+        return self.train_set.examples[index].utterance.id
+
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
         """The dev set's losses, and its error rate under greedy search. A stop signal cuts it short."""
@@ -165,12 +215,9 @@ class Trainer(Stepper):
                 )
             if self.stop.signal:
                 break
-        totals: Counter[str] = Counter()
-        for rank_sums in self.ranks.gather(sums):
-            totals.update(rank_sums)
         references, hypotheses = zip(*(pair for own in self.ranks.gather(texts) for pair in own), strict=True)
         error = error_rate(references, hypotheses, self.settings.dev_unit)
-        return _means("dev", totals) | {"dev_error": error}
+        return self.dev_means(sums) | {"dev_error": error}
 
 
 def _means(prefix: str, sums: Mapping[str, float]) -> dict[str, float]:

@@ -31,10 +31,13 @@ class Records:
     def add_epoch(self, history: list[dict[str, float]]) -> None:
         record = history[-1]
         skipped = f", {record['skipped_steps']} steps skipped" if record["skipped_steps"] else ""
+        if "dev_error" in record:
+            quality = f"{self.error_name} {record['dev_error']:.2f}%"
+        else:
+            quality = f"perplexity {record['dev_perplexity']:.3f} a token"
         log.info(
             f"epoch {record['epoch']}/{self.settings.epochs}: train loss {record['train_loss']:.3f}, "
-            f"dev loss {record['dev_loss']:.3f}, dev {self.error_name} {record['dev_error']:.2f}%, "
-            f"{record['seconds']:.1f} s{skipped}"
+            f"dev loss {record['dev_loss']:.3f}, dev {quality}, {record['seconds']:.1f} s{skipped}"
         )
         self._write_log(history)
         if time.monotonic() - self.drawn > SECONDS_BETWEEN_PICTURES:
@@ -55,5 +58,6 @@ class Records:
         write_text(self.directory / "log.jsonl", "".join(json.dumps(record) + "\n" for record in history))
 
     def _draw(self, history: list[dict[str, float]]) -> None:
-        draw_curves(history, self.error_name, self.directory / "curves.png")
+        if "dev_error" in history[-1]:  # a language model has no error rate
+            draw_curves(history, self.error_name, self.directory / "curves.png")
         self.drawn = time.monotonic()

@@ -1,0 +1,55 @@
+"""How well a language model predicts a text. Each sentence's end counts as a token and as a word."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from asrtool.data.tokens import Tokenizer
+from asrtool.lm.neural import load_neural
+from asrtool.lm.ngrams import UNKNOWN
+from asrtool.lm.units import load_ngrams
+from asrtool.lm.words import WordLm
+
+
+class Perplexity(NamedTuple):
+    log_prob: float
+    sentences: int
+    words: int
+    unknown: int  # words that the model cannot spell, or that a word-level language model lacks
+    tokens: int | None = None  # None for a word-level one, whose `log_prob` leaves unknown words out
+
+    def __str__(self) -> str:
+        counts = f"{self.sentences} sentences, {self.words} words"
+        if self.tokens is None:
+            return (
+                f"{self._per(self.words - self.unknown)} a word ({counts}, {self.unknown} unknown left out)"
+            )
+        counts += f", {self.unknown} unknown, {self.tokens} tokens"
+        return f"{self._per(self.tokens)} a token, {self._per(self.words)} a word ({counts})"
+
+    def _per(self, count: int) -> str:
+        with np.errstate(over="ignore"):  # without spaces, a word is a whole sentence
+            return f"{np.exp(-self.log_prob / (count + self.sentences)):.5g}"
+
+
+def perplexity(
+    path: Path, sentences: Sequence[str], tokenizer: Tokenizer, device: torch.device
+) -> Perplexity:
+    lm = load_neural(path, tokenizer, device) if path.is_dir() else load_ngrams(path, tokenizer)
+    if isinstance(lm, WordLm):
+        return _of_words(lm, sentences)
+    tokens, words = list(map(tokenizer.encode, sentences)), " ".join(sentences).split()
+    return Perplexity(
+        lm.log_prob(tokens), len(tokens), len(words), words.count(UNKNOWN), sum(map(len, tokens))
+    )
+
+
+def _of_words(lm: WordLm, sentences: Sequence[str]) -> Perplexity:
+    corpus = lm.corpus(list(map(lm.split, sentences)))
+    corpus.ids[corpus.ids == lm.unseen] = lm.id_of(UNKNOWN)
+    known = corpus.ids != lm.id_of(UNKNOWN)
+    words = len(corpus.ids) - 2 * len(sentences)
+    return Perplexity(lm.ngrams.score(corpus)[known].sum(), len(sentences), words, int((~known).sum()))
