@@ -15,6 +15,7 @@ from asrtool.models.prompt import PromptedDecoder
 from asrtool.search import hotwords
 from asrtool.search.beam import Hypothesis, Scorer, Weighted, beam_search, score_transcripts, shortlist_size
 from asrtool.search.ctc import CtcPrefixScorer, greedy_ctc
+from asrtool.search.surprise import ExcessSurprise
 from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
 from asrtool.tensors import Padded, pad
 
@@ -28,7 +29,7 @@ class DecodeConfig(Config):
     search: Literal["beam", "greedy", "rescore"] = "beam"
     beam: int = Field(default=10, ge=1, le=1000)
     ctc_weight: Fraction | None = None  # JOINT_CTC_WEIGHT, when the model has CTC and another head
-    lm_weight: NonNegativeFloat = 0.3  # of a language model's log-probability, when there is one
+    lm_weight: NonNegativeFloat = 0.3  # of a language model's score, when there is one
     hotword_boost: NonNegativeFloat = 0.7  # added to the score for each letter of a hotword
     nbest: PositiveInt = 1
     penalty: float = 0  # added to the score for each token: above zero favours longer output
@@ -83,8 +84,6 @@ def search_weights(model: Model, config: DecodeConfig, ensemble: Sequence[Model]
         raise UserError(
             "search rescore needs a model with a CTC head and an attention decoder; use search beam"
         )
-    if model.transducer and model.transducer.durations and config.search != "greedy":
-        raise UserError("this transducer predicts durations, and only greedy search follows them; use that")
     languages = model.decoder.prompt.languages if model.decoder and model.decoder.prompt else {}
     if config.language and config.language not in languages:
         remedy = (
@@ -184,7 +183,7 @@ def _head_scorer(model: Model, name: str, config: DecodeConfig) -> Scorer:
 def _fused_scorers(config: DecodeConfig, fusion: Fusion) -> list[Weighted]:
     scorers = []
     if fusion.token_lm is not None and config.lm_weight:
-        scorers.append(Weighted(fusion.token_lm, config.lm_weight))
+        scorers.append(Weighted(ExcessSurprise(fusion.token_lm), config.lm_weight))
     if fusion.hotwords is not None and config.hotword_boost:
         # The search waits for one more phrase. To wait for any number would seek out loops of them.
         headroom = config.hotword_boost * hotwords.MOST_LETTERS

@@ -21,7 +21,7 @@ from asrtool.tensors import Padded
 log = logging.getLogger(__name__)
 
 GRIDS = {
-    "lm_weight": (0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.25, 1.5),
+    "lm_weight": (0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.3, 1.6, 2),
     "ctc_weight": (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1),
     "penalty": (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3),
 }
