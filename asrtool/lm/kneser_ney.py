@@ -34,7 +34,8 @@ def estimate(words: list[str], corpus: Corpus, order: int, never: list[int]) -> 
             # What counts is how many words an n-gram has followed. One that starts a sentence follows none.
             followed = np.bincount(levels[length].suffixes, minlength=len(counts))
             counts = np.where(followed > 0, followed, counts)
-        if (discounts := _discounts(counts)) is None:
+        discounts = _discounts(counts)
+        if discounts is None and length > 1:  # single tokens are hardly ever rare
             fixed.append(str(length))
         taken = np.array([0, *(discounts or FIXED_DISCOUNTS)])[counts.clip(max=3)]
         totals = np.bincount(level.contexts, counts, len(shorter))

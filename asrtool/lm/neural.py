@@ -48,10 +48,8 @@ class NeuralLmConfig(Config):
 
 
 class _SelfBlock(Block):
-    def forward(
-        self, x: Tensor, bias: Tensor, source: Any = None, cache: Memory | None = None, maps: Any = None
-    ) -> Tensor:
-        return super().forward(x, bias, None, cache)
+    def forward(self, x: Tensor, bias: Tensor | None, source: Any = None, *others: Any) -> Tensor:  # type: ignore[override]
+        return super().forward(x, bias, None, *others)
 
 
 class TransformerLm(TransformerDecoder):

@@ -154,8 +154,8 @@ def train_lm(
     ranks: Ranks = ALONE,
 ) -> None:
     """Train in `directory`, going on from its checkpoint if it has one, and write its `model`."""
-    if directory.exists() and not (directory / ".lock").exists() and any(directory.glob("[!.]*")):
-        raise UserError(f"{directory}: this directory holds other files; name a new one")
+    if directory.is_file() or (any(directory.glob("[!.]*")) and not (directory / ".lock").exists()):
+        raise UserError(f"{directory}: this is a file, or it holds other files; name a new directory")
     train_set = TextSet("training", training, tokenizer, config.train.max_tokens)
     dev_set = TextSet("dev", dev, tokenizer, config.train.max_tokens)
     with exclusive_use(directory) if ranks.leads else nullcontext():
