@@ -30,7 +30,7 @@ class DecodeConfig(Config):
     beam: int = Field(default=10, ge=1, le=1000)
     ctc_weight: Fraction | None = None  # JOINT_CTC_WEIGHT, when the model has CTC and another head
     lm_weight: NonNegativeFloat = 0.3  # of a language model's score, when there is one
-    hotword_boost: NonNegativeFloat = 0.7  # added to the score for each letter of a hotword
+    hotword_boost: NonNegativeFloat = 1  # added to the score for each letter of a hotword
     nbest: PositiveInt = 1
     penalty: float = 0  # added to the score for each token: above zero favours longer output
     per_token: bool = False  # rank the beam's results by their mean score, not their sum

@@ -18,8 +18,10 @@ from torch import Tensor
 from asrtool.data.tokens import SPACE, WORD_START, Tokenizer
 from asrtool.tensors import Padded, inherit
 
-MOST_LETTERS = 10  # that earn a bonus in one phrase: more would pay for writing a long one that is not said
+MOST_LETTERS = 8  # that earn a bonus in one phrase: more would pay for writing a long one that is not said
 WIDE_LETTERS = 3  # a Chinese character, a kana or a Hangul syllable counts as so many
+# Each phrase of a long list is less likely to be said, and more words sound like one, so the bonus shrinks.
+SHORT_LIST, SHRINKING = 200, 0.25
 CANDIDATES = 48  # of a hypothesis's next tokens are scored; the rest are too unlikely for a bonus to save
 
 GAP = b" "  # between words, whether by spaces or by punctuation
@@ -149,16 +151,17 @@ class HotwordScorer:
     @classmethod
     def build(cls, phrases: Iterable[str], tokenizer: Tokenizer, kind: str, device: torch.device) -> Self:
         """`kind` is that of the tokens' config."""
-        trie = _build_trie({fold(phrase, kind).strip() for phrase in phrases})
-        tokens = _spell_tokens(tokenizer, kind)
+        folded = {fold(phrase, kind).strip() for phrase in phrases}
+        trie, tokens = _build_trie(folded), _spell_tokens(tokenizer, kind)
         used = np.unique(trie.byte[1:])
         symbol_of = np.full(256, OTHER)
         symbol_of[used] = OTHER + 1 + np.arange(len(used))
-        table = np.array(tokens)  # padded with zero bytes
-        padded = table.view(np.uint8).reshape(len(tokens), -1)
-        is_real = np.arange(padded.shape[1]) < np.array([len(token) for token in tokens])[:, None]
-        spellings = np.where(is_real, symbol_of[padded], PADDING).astype(np.int32)
-        return cls(*(torch.from_numpy(x).to(device) for x in (spellings, *_build_tables(trie, symbol_of))))
+        lengths = np.array([len(token) for token in tokens])
+        spellings = np.full((len(tokens), lengths.max()), PADDING, np.int32)
+        spellings[np.arange(lengths.max()) < lengths[:, None]] = symbol_of[list(b"".join(tokens))]
+        moves, bonuses = _build_tables(trie, symbol_of)
+        bonuses *= min(1, SHORT_LIST / len(folded)) ** SHRINKING
+        return cls(*(torch.from_numpy(table).to(device) for table in (spellings, moves, bonuses)))
 
     def start(self, encoded: Padded, beam: int) -> Tensor:
         return self.moves.new_ones(len(encoded.lengths), beam)
