@@ -4,11 +4,21 @@ A history turns its state into the term f of the additive score, and takes in ea
 States are tuples of tensors [B, K, ...]; weights are [B, K, H, T]; A is the attention's width.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 State = tuple[Tensor, ...]
+
+
+class Term(NamedTuple):
+    """f = offset + features @ projection. It stays in factors, since it is as large as [B, K, H, T, A]."""
+
+    offset: Tensor | None = None  # broadcasts to [B, K, H, A]
+    features: Tensor | None = None  # [B, K, H, T, C]
+    projection: Tensor | None = None  # [H, C, A]
 
 
 class History(nn.Module):
@@ -17,9 +27,9 @@ class History(nn.Module):
     def start(self, weights: Tensor) -> State:
         return ()
 
-    def read(self, state: State, mask: Tensor) -> tuple[Tensor | None, State]:
-        """f, which broadcasts to [B, K, H, T, A], and the state after reading it. mask is [B, 1, 1, T]."""
-        return None, state
+    def read(self, state: State, mask: Tensor) -> tuple[Term, State]:
+        """f, and the state after reading it. mask is [B, 1, 1, T]."""
+        return Term(), state
 
     def write(self, state: State, weights: Tensor) -> State:
         return state
@@ -42,7 +52,9 @@ class Filters(nn.Module):
         centre = self.reach.size(-1) // 2
         half = min(centre, weights.size(-1) - 1)
         taps = (self.conv.weight * self.reach)[..., centre - half : centre + half + 1]
-        filtered = F.conv1d(weights.flatten(0, 1).to(taps.dtype), taps, padding=half, groups=self.conv.groups)
+        # On a CPU, a convolution that makes so wide a margin itself is much slower.
+        padded = F.pad(weights.flatten(0, 1).to(taps.dtype), (half, half))
+        filtered = F.conv1d(padded, taps, groups=self.conv.groups)
         return filtered.view(*weights.shape[:2], self.conv.groups, -1, weights.size(-1)).transpose(3, 4)
 
 
@@ -61,12 +73,8 @@ class Location(History):
     def start(self, weights: Tensor) -> State:
         return (weights.repeat(1, 1, self.window, 1),)
 
-    def read(self, state: State, mask: Tensor) -> tuple[Tensor, State]:
-        filtered = self.filters(state[0])
-        # Heads first, so that each takes one large product.
-        by_head = filtered.movedim(2, 0)
-        term = by_head.flatten(1, 3) @ self.projection
-        return term.unflatten(1, by_head.shape[1:4]).movedim(0, 2), state
+    def read(self, state: State, mask: Tensor) -> tuple[Term, State]:
+        return Term(None, self.filters(state[0]), self.projection), state
 
     def write(self, state: State, weights: Tensor) -> State:
         if self.cumulative:
@@ -84,8 +92,8 @@ class Coverage(History):
     def start(self, weights: Tensor) -> State:
         return (weights,)
 
-    def read(self, state: State, mask: Tensor) -> tuple[Tensor, State]:
-        return self.projection(state[0][..., None].to(self.projection.weight.dtype)), state
+    def read(self, state: State, mask: Tensor) -> tuple[Term, State]:
+        return Term(self.projection.bias, state[0][..., None], self.projection.weight.T[None]), state
 
     def write(self, state: State, weights: Tensor) -> State:
         return (state[0] + weights,)
@@ -103,12 +111,12 @@ class RecurrentLocation(History):
         zeros = self.cell.weight_hh.new_zeros(*weights.shape[:2], self.cell.hidden_size)
         return weights, zeros, zeros
 
-    def read(self, state: State, mask: Tensor) -> tuple[Tensor, State]:
+    def read(self, state: State, mask: Tensor) -> tuple[Term, State]:
         weights, *memory = state
         pooled = (self.filters(weights).relu() * mask[..., None]).amax(3)  # [B, K, 1, channels]
         stepped = self.cell(pooled.flatten(0, 2), tuple(part.flatten(0, 1) for part in memory))
         output, cell = (part.unflatten(0, weights.shape[:2]) for part in stepped)
-        return output[:, :, None, None], (weights, output, cell)
+        return Term(output[:, :, None]), (weights, output, cell)
 
     def write(self, state: State, weights: Tensor) -> State:
         return weights, *state[1:]

@@ -11,11 +11,12 @@ import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from asrtool.attention.history import Coverage, History, Location, RecurrentLocation, State
+from asrtool.attention.history import Coverage, History, Location, RecurrentLocation, State, Term
 from asrtool.config import Config
 from asrtool.tensors import Padded
 
 FORWARD_FLOOR = 1e-6
+HIDDEN_VALUES_AT_ONCE = 1 << 20  # of the additive score: on a CPU, so many stay in the cache
 
 
 class UniformConfig(Config):
@@ -92,7 +93,7 @@ class Score(nn.Module):
         """[B, T, D] -> [B, 1, H, T, A]"""
         return frames[:, None, None, :, :1]
 
-    def forward(self, keys: Tensor, query: Tensor, history: Tensor | None) -> Tensor:
+    def forward(self, keys: Tensor, query: Tensor, history: Term) -> Tensor:
         """query [B, K, Z] -> [B, K, H, T]"""
         return query.new_zeros(*query.shape[:2], *keys.shape[2:4])
 
@@ -114,25 +115,46 @@ class DotScore(ProjectedScore):
     def prepare(self, frames: Tensor) -> Tensor:
         return super().prepare(frames).tanh()
 
-    def forward(self, keys: Tensor, query: Tensor, history: Tensor | None) -> Tensor:
+    def forward(self, keys: Tensor, query: Tensor, history: Term) -> Tensor:
         queries = self.query(query).tanh().unflatten(2, self.shape).transpose(1, 2)  # [B, H, K, A]
         return (queries @ keys[:, 0].transpose(2, 3)).transpose(1, 2)
 
 
 class AdditiveScore(ProjectedScore):
-    """g . tanh(key + query + f). One bias serves both projections; one after g cancels in the softmax."""
+    """g . tanh(key + query + f). One bias serves both projections; one after g cancels in the softmax.
+
+    So tanh(x) can be 2 sigmoid(2x), which is greater by 1, and several times as fast on a CPU.
+    """
 
     def __init__(self, frame_dim: int, query_dim: int, dim: int, heads: int) -> None:
         super().__init__(frame_dim, query_dim, dim, heads)
         self.gain = nn.Parameter(torch.empty(heads, dim))
         nn.init.uniform_(self.gain, -(dim**-0.5), dim**-0.5)
 
-    def forward(self, keys: Tensor, query: Tensor, history: Tensor | None) -> Tensor:
-        hidden = keys + self.query(query).unflatten(2, self.shape)[:, :, :, None]  # [B, K, H, T, A]
-        if history is not None:
-            hidden += history
-        hidden, gain = hidden.tanh_(), self.gain[:, None].to(hidden.dtype)
-        return (hidden * gain if hidden.requires_grad or gain.requires_grad else hidden.mul_(gain)).sum(-1)
+    def prepare(self, frames: Tensor) -> Tensor:
+        return 2 * super().prepare(frames)
+
+    def forward(self, keys: Tensor, query: Tensor, history: Term) -> Tensor:
+        queries = self.query(query).unflatten(2, self.shape)  # [B, K, H, A]
+        if history.offset is not None:
+            queries = queries + history.offset.to(queries.dtype)
+        gain = 2 * self.gain[..., None].to(keys.dtype)
+        count, scores = len(keys), []
+        if keys.is_cpu and not keys.requires_grad:
+            count = max(1, HIDDEN_VALUES_AT_ONCE // (keys[0].numel() * query.size(1)))
+        for rows in (slice(first, first + count) for first in range(0, len(keys), count)):
+            hidden = _by_head(torch.add(keys[rows], queries[rows, :, :, None], alpha=2))
+            if history.features is not None and history.projection is not None:
+                features = _by_head(2 * history.features[rows].to(keys.dtype))
+                add_product = hidden.baddbmm if torch.is_grad_enabled() else hidden.baddbmm_
+                hidden = add_product(features, history.projection.to(keys.dtype))
+            scores.append(hidden.sigmoid_() @ gain)
+        return torch.cat(scores, 1).view(len(gain), *query.shape[:2], -1).movedim(0, 2)
+
+
+def _by_head(values: Tensor) -> Tensor:
+    """[B, K, H, T, width] -> [H, B * K * T, width], so that each head takes one large product."""
+    return values.movedim(2, 0).flatten(1, 3)
 
 
 class Reweighting(nn.Module):

@@ -16,14 +16,14 @@ from asrtool.tensors import Padded
 
 Size = TypeVar("Size", int, Tensor)
 TIME, FREQUENCY = 0, 1
-FRAMES_AT_ONCE = 1024
+VALUES_AT_ONCE = 6_000_000
 
 
 class Stage(nn.Module):
     """A convolution, its activation and an optional pooling, over [B, T, F, C]."""
 
     def __init__(
-        self, conv: nn.Conv2d, activation: Literal["relu", "norm_clip", "none"], pool: int = 1
+        self, conv: nn.Conv2d, activation: Literal["relu", "norm_clip", "none"], pool: Literal[1, 2] = 1
     ) -> None:
         super().__init__()
         self.conv, self.activation, self.pool = conv, activation, pool
@@ -36,19 +36,31 @@ class Stage(nn.Module):
         return (size + (self.pool - 1) * self.pools_the_rest) // self.pool
 
     def forward(self, x: Padded) -> Padded:
-        # Without a margin, a real output reads real frames only.
-        values = x.zero_padding() if self.conv.padding[TIME] else x.values
-        values = self.conv(values.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        """A convolution with a margin needs zeros in the padding, and an activation leaves them there."""
+        image = self.conv(x.values.permute(0, 3, 1, 2))  # [B, C, T, F]
         lengths = self.output_size(x.lengths, TIME).clamp(min=0)
+        unpooled = (lengths * self.pool).minimum(x.lengths)
         if self.norm is not None:
-            values = F.hardtanh(self.norm(Padded(values, lengths * self.pool)), 0, 20)
-        elif self.activation == "relu":
-            values = values.relu_()
-        if self.pool > 1:
-            image = Padded(values, x.lengths).zero_padding() if self.pools_the_rest else values
-            image = F.max_pool2d(image.permute(0, 3, 1, 2), self.pool, ceil_mode=self.pools_the_rest)
-            values = image.permute(0, 2, 3, 1)
-        return Padded(values, lengths)
+            image = self.norm(Padded(image.permute(0, 2, 3, 1), unpooled)).permute(0, 3, 1, 2)
+        if self.activation != "none":
+            _clear_padding(Padded(image.permute(0, 2, 3, 1), unpooled))
+            if self.pool > 1:  # it gives the same before the activation, which then has less to do
+                image = self._max_pool(image)
+            image = image.relu_() if self.norm is None else F.hardtanh(image, 0, 20)
+        return Padded(image.permute(0, 2, 3, 1), lengths)
+
+    def _max_pool(self, image: Tensor) -> Tensor:
+        if image.requires_grad or image.size(2) % 2 or image.size(3) % 2:
+            return F.max_pool2d(image, 2, ceil_mode=self.pools_the_rest)
+        # Several times as fast as torch's, which also finds where each maximum is.
+        image = torch.maximum(image[:, :, ::2], image[:, :, 1::2])
+        return torch.maximum(image[..., ::2], image[..., 1::2])
+
+
+def _clear_padding(x: Padded) -> None:
+    """In place. Autograd need not know: the activation that follows passes no gradient at zero."""
+    shortest = int(x.lengths.min())
+    x.values.detach()[:, shortest:].masked_fill_(~x.mask()[:, shortest:, None, None], 0)
 
 
 class Subsampler(nn.Module):
@@ -72,14 +84,20 @@ class Subsampler(nn.Module):
         return self._output_size(lengths, TIME).clamp(min=0)
 
     def forward(self, features: Padded) -> Padded:
-        values, lengths = features
-        # The first stage's output is the model's largest tensor. On a CPU, small parts stay in the cache.
-        rows = (
-            max(1, FRAMES_AT_ONCE // values.size(1)) if values.is_cpu and not self.training else len(values)
-        )
-        parts = map(Padded, values[..., None].split(rows), lengths.split(rows))
+        values, lengths = features.zero_padding()[..., None], features.lengths
+        rows = self._rows_at_once(values)
+        parts = map(Padded, values.split(rows), lengths.split(rows))
         return Padded(
             torch.cat([self.stages(part).values.flatten(2) for part in parts]), self.output_lengths(lengths)
+        )
+
+    def _rows_at_once(self, values: Tensor) -> int:
+        """The first stage's output is the model's largest tensor. On a CPU, small parts stay in the cache."""
+        first = next(iter(self.stages), None)
+        if not (values.is_cpu and isinstance(first, Stage)) or (first.norm is not None and self.training):
+            return len(values)
+        return max(
+            1, VALUES_AT_ONCE * prod(first.conv.stride) // (values[0].numel() * first.conv.out_channels)
         )
 
 
@@ -163,10 +181,12 @@ class VggConfig(_StagesConfig):
     def stages(self) -> list[Stage]:
         stages = []
         for before, after in zip((1, *self.channels), self.channels, strict=False):
-            for inputs, pool in ((before, 1), (after, 2)):
-                conv = nn.Conv2d(inputs, after, 3, padding=1, bias=not self.batch_norm)
-                stages.append(Stage(conv, "norm_clip" if self.batch_norm else "relu", pool))
+            stages += [self._stage(before, after, 1), self._stage(after, after, 2)]
         return stages
+
+    def _stage(self, inputs: int, outputs: int, pool: Literal[1, 2]) -> Stage:
+        conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=not self.batch_norm)
+        return Stage(conv, "norm_clip" if self.batch_norm else "relu", pool)
 
 
 class Ds2Config(_StagesConfig):

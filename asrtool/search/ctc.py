@@ -104,4 +104,5 @@ def _scaled(places: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Probabilities before each frame, as fp32 shares of their greatest, and that one's logarithm."""
     ready = _real_frames(places, lengths)
     scale = ready.amax(2, keepdim=True).clamp(min=IMPOSSIBLE)
-    return (ready - scale).float().exp_(), scale
+    # On a CPU, exp is ten times as slow as exp2 where the result underflows, as most do here.
+    return (ready - scale).float().div_(math.log(2)).exp2_(), scale

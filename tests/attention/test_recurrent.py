@@ -91,3 +91,12 @@ def test_forward_kinds_move_at_most_max_shift(kind):
     _, weights = run(build(kind, max_shift=3), random_frames([12], FRAME), *inputs)
     reached = (weights.flatten(1) > 1e-3).sum(1)
     assert reached.tolist() == [4, 7]
+
+
+@every_kind
+def test_scoring_in_parts_equals_the_whole_pass_with_gradients(kind, monkeypatch):
+    inputs = random_frames([13, 3, 8], FRAME), torch.randn(3, 3, 2, QUERY), torch.randn(3, 3, 2, EMBEDDING)
+    with torch.enable_grad():
+        whole = run(build(kind), *inputs)
+    monkeypatch.setattr("asrtool.attention.recurrent.HIDDEN_VALUES_AT_ONCE", 1)
+    assert_close(run(build(kind), *inputs), whole)
