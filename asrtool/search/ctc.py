@@ -47,8 +47,8 @@ class CtcPrefixScorer:
 
     def start(self, encoded: Padded, beam: int) -> PrefixState:
         log_probs = self.head(encoded)
-        probs = zero_padding(log_probs.values.clamp(min=LOG_FLOOR).exp_(), log_probs.mask())
-        probs = probs.transpose(1, 2).contiguous()
+        probs = log_probs.values.transpose(1, 2).clone(memory_format=torch.contiguous_format)
+        probs.clamp_(min=LOG_FLOOR).exp_().masked_fill_(~log_probs.mask()[:, None], 0)
         only_blanks = F.pad(_log(probs[:, None, self.vocabulary.blank]).cumsum(2), (1, 0)).expand(
             -1, beam, -1
         )
