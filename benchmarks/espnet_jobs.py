@@ -22,29 +22,31 @@ def with_model(setting: Setting, name: str) -> str:
     return python
 
 
-def conformer_search(setting: Setting) -> Comparison:
-    python, clips = with_model(setting, "Conformer"), count_clips(setting, 64)
-    job = setting.work, setting.device, clips
-    sides = {
-        "ESPnet, batched": Call(python, "espnet_sides.joint_search", *job, clips),
-        "default": Call(sys.executable, "own_sides.joint_search", *job, "auto"),
-    }
-    rows = [Row("Joint beam search, Conformer", "default", ("ESPnet, batched",), 10)]
-    if setting.device == "cpu":
+def decoding_peers(setting: Setting) -> dict[str, bool]:
+    """Whether each is in int8, which ESPnet offers on a CPU and which costs espnet-an4 no accuracy."""
+    return {"ESPnet": False} | ({"ESPnet in int8": True} if setting.device == "cpu" else {})
+
+
+def joint_search(setting: Setting, name: str, clips: int, batch: int) -> Comparison:
+    python, job = with_model(setting, name), (setting.work, setting.device, clips)
+    sides, rows = {"default": Call(sys.executable, "own_sides.joint_search", *job, "auto")}, []
+    for peer, int8 in decoding_peers(setting).items():
+        sides[peer] = Call(python, "espnet_sides.joint_search", *job, batch, int8)
+        rows.append(Row(f"Joint beam search, {name}", "default", (peer,), 10))
+    if name == "Conformer" and setting.device == "cpu":
         sides["fp32"] = Call(sys.executable, "own_sides.joint_search", *job, "fp32")
-        rows.append(Row("The same in fp32", "fp32", ("ESPnet, batched",), 4))
+        rows.append(Row(f"Joint beam search, {name}, in fp32", "fp32", ("ESPnet",), 4))
     return Comparison(sides, rows, clips * SECONDS)
+
+
+def conformer_search(setting: Setting) -> Comparison:
+    clips = count_clips(setting, 64)
+    return joint_search(setting, "Conformer", clips, batch=clips)
 
 
 def las_search(setting: Setting) -> Comparison:
     """ESPnet cannot batch a recurrent decoder, so more clips on a GPU would only raise the ratio."""
-    python, clips = with_model(setting, "LAS"), count_clips(setting, 16)
-    job = setting.work, setting.device, clips
-    sides = {
-        "ESPnet": Call(python, "espnet_sides.joint_search", *job, 1),
-        "default": Call(sys.executable, "own_sides.joint_search", *job, "auto"),
-    }
-    return Comparison(sides, [Row("Joint beam search, LAS", "default", ("ESPnet",), 10)], clips * SECONDS)
+    return joint_search(setting, "LAS", count_clips(setting, 16), batch=1)
 
 
 def transducer_search(setting: Setting) -> Comparison:
@@ -89,17 +91,15 @@ def an4_process(setting: Setting) -> Comparison:
     espnet += ["--data_path_and_name_and_type", data / "by_length.scp,speech,sound", "--batch_size", 16]
     espnet += ["--beam_size", BEAM, "--ctc_weight", CTC_WEIGHT, "--ngpu", int(setting.device == "cuda")]
     own = [*ASRTOOL, "decode", model, data / "test", "--device", setting.device]
-    sides = {
-        "ESPnet, batch 16": Process(
-            espnet,
+    sides, rows = {"default": Process([*own, "--beam", BEAM, "--ctc-weight", CTC_WEIGHT], transcripts)}, []
+    for peer, int8 in decoding_peers(setting).items():
+        sides[peer] = Process(
+            [*espnet, "--quantize_asr_model", int8],
             read=lambda _: transcripts((theirs / "1best_recog/text").read_text()),
             before=partial(shutil.rmtree, theirs, ignore_errors=True),
-        ),
-        "default": Process([*own, "--beam", BEAM, "--ctc-weight", CTC_WEIGHT], transcripts),
-    }
-    return Comparison(
-        sides, [Row("espnet-an4 on AN4 test, whole process", "default", ("ESPnet, batch 16",), 8)]
-    )
+        )
+        rows.append(Row("espnet-an4 on AN4 test, whole process", "default", (peer,), 8))
+    return Comparison(sides, rows)
 
 
 def transcripts(table: str) -> list[list[str]]:

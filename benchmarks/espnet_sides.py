@@ -74,7 +74,7 @@ class EndAfterTokens(BatchScorerInterface):
         return self.score(tokens, None, None)[0].expand(len(tokens), -1), None
 
 
-def joint_search(directory, device, count, batch):
+def joint_search(directory, device, count, batch, int8):
     torch.backends.cuda.matmul.allow_tf32 = True
     decoder = Speech2Text(
         *model_files(directory),
@@ -83,6 +83,8 @@ def joint_search(directory, device, count, batch):
         ctc_weight=CTC_WEIGHT,
         maxlenratio=-(TOKENS + 1.0),
         batch_size=batch,
+        quantize_asr_model=int8,
+        quantize_modules=["Linear", "LSTM", "LSTMCell"],
     )
     search, clips = decoder.beam_search, noise_clips(count)
     search.scorers["end"] = search.full_scorers["end"] = EndAfterTokens(search.n_vocab, device)
