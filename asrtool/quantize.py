@@ -2,12 +2,14 @@
 
 import logging
 import math
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from asrtool.errors import UserError
 from asrtool.hardware import choose_dtype
+from asrtool.heap import reuse_freed_memory
 from asrtool.models.model import Model
 
 log = logging.getLogger(__name__)
@@ -17,11 +19,12 @@ PRECISIONS = ("auto", "fp32", "bf16", "int8")
 SMALL_MODEL = 5_000_000
 # Only an encoder this large has been found to lose nothing in int8.
 LARGE_ENCODER = 300_000_000
-ROWS_AT_ONCE = 256  # the temporaries stay in the processor's cache, and there are few shapes to compile
+ROWS_AT_ONCE = 512  # the temporaries stay in the processor's cache, and there are few shapes to compile
 LEVELS = 127
 MIXED_CHANNELS = 64
 
 
+@cache
 def _hadamard(size: int) -> Tensor:
     """[size, size] of +1 and -1, whose square is `size` times the identity. `size` is a power of two."""
     return (
@@ -39,39 +42,45 @@ class Int8Linear(nn.Module):
     weight: Tensor  # [out, in]
     rotation: Tensor
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype = torch.float32) -> None:
+        """`dtype` is that of the inputs. The weights are rotated in it too."""
         super().__init__()
-        self.register_buffer("rotation", _hadamard(math.gcd(linear.in_features, MIXED_CHANNELS)))
-        weight, steps = zip(*map(self._to_int8, linear.weight.detach().split(ROWS_AT_ONCE)), strict=True)
-        self.register_buffer("weight", torch.cat(weight))
+        self.register_buffer("rotation", _hadamard(math.gcd(linear.in_features, MIXED_CHANNELS)).to(dtype))
+        self.register_buffer("weight", torch.empty(linear.weight.shape, dtype=torch.int8))
+        blocks = zip(linear.weight.detach().split(ROWS_AT_ONCE), self.weight.split(ROWS_AT_ONCE), strict=True)
+        steps = [self._to_int8(block.to(dtype), out) for block, out in blocks]
         # Not buffers, so that they stay in fp32 when the rest of the model turns to bf16.
         self.step = torch.cat(steps)[:, 0] / len(self.rotation)
-        self.bias = torch.zeros(len(self.step)) if linear.bias is None else linear.bias.detach().clone()
+        self.bias = torch.zeros(len(self.step))
+        if linear.bias is not None:
+            self.bias.copy_(linear.bias.detach())
 
-    def _to_int8(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """[N, D] -> whole numbers [N, D], and what each row's are worth, [N, 1]."""
-        rows = (rows.reshape(-1, len(self.rotation)) @ self.rotation).view(rows.shape)
-        step = rows.abs().amax(1, keepdim=True).float().clamp_(min=1e-20).div_(LEVELS)
-        return (rows / step).round_().to(torch.int8), step
+    def _to_int8(self, rows: Tensor, out: Tensor) -> Tensor:
+        """Write rows [N, D] to `out` as whole numbers. Gives what each row's are worth, [N, 1]."""
+        rows = (rows.reshape(-1, len(self.rotation)) @ self.rotation).view(rows.shape).float()
+        step = torch.maximum(rows.amax(1), -rows.amin(1)).clamp_(min=1e-20).div_(LEVELS)[:, None]
+        out.copy_(rows.mul_(step.reciprocal()).round_())
+        return step
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2)
         result = rows.new_empty(len(rows), len(self.weight))
         for block, out in zip(rows.split(ROWS_AT_ONCE), result.split(ROWS_AT_ONCE), strict=True):
-            numbers, step = self._to_int8(block)
+            numbers = torch.empty(block.shape, dtype=torch.int8)
+            step = self._to_int8(block, numbers)
             sums = torch._int_mm(numbers, self.weight.T).float().mul_(step)
             out.copy_(torch.addcmul(self.bias, sums, self.step, out=sums))
         return result.unflatten(0, x.shape[:-1])
 
 
-def quantize(module: nn.Module) -> None:
+def quantize(module: nn.Module, dtype: torch.dtype) -> None:
     """Replace the linear layers inside `module`, one at a time so that each frees its old weights."""
     for name in [name for name, _ in module.named_children()]:
         child = getattr(module, name)
         if isinstance(child, nn.Linear):
-            setattr(module, name, Int8Linear(child))
+            setattr(module, name, Int8Linear(child, dtype))
         else:
-            quantize(child)
+            quantize(child, dtype)
 
 
 def has_native_int8(device: torch.device) -> bool:
@@ -92,6 +101,7 @@ def set_precision(model: Model, precision: str, device: torch.device) -> None:
     """Move a model from fp32 on the CPU to `device` and `precision`, for good."""
     if precision not in PRECISIONS:
         raise UserError(f"unknown precision '{precision}'; use one of {', '.join(PRECISIONS)}")
+    reuse_freed_memory()
     if precision == "auto":
         precision = choose_precision(model, device)
     if precision == "int8":
@@ -99,9 +109,10 @@ def set_precision(model: Model, precision: str, device: torch.device) -> None:
             raise UserError("precision int8 is for CPUs; use auto, or add --device cpu")
         if not has_native_int8(device):
             log.warning("this CPU lacks AVX-512 VNNI, so int8 is far slower than --precision auto")
-        quantize(model.encoder)
-        precision = "fp32" if _count_weights(model) < SMALL_MODEL else "auto"
-    dtype = choose_dtype(precision, device)
+        dtype = choose_dtype("fp32" if _count_weights(model) < SMALL_MODEL else "auto", device)
+        quantize(model.encoder, dtype)
+    else:
+        dtype = choose_dtype(precision, device)
     for part in model.children():
         part.to(device, torch.float32 if part is model.normalizer else dtype)
 

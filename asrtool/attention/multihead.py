@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+SCORES_AT_ONCE = 2**20  # so many stay in a CPU's cache
+
 
 class Memory(NamedTuple):
     """What queries attend to."""
@@ -31,10 +33,29 @@ def causal_bias(size: int, device: torch.device) -> Tensor:
     return mask_bias(torch.ones(1, size, size, dtype=torch.bool, device=device).tril())
 
 
-def _weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+def _weights(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
     """[B, H, Q, T]"""
-    scores = queries @ keys.transpose(2, 3)
-    return torch.add(bias.to(scores.dtype), scores, alpha=queries.size(-1) ** -0.5).softmax(-1)
+    scores = (queries * queries.size(-1) ** -0.5) @ keys.transpose(2, 3)
+    return (scores if bias is None else scores.add_(bias.to(scores.dtype))).softmax(-1)
+
+
+def _context(queries: Tensor, memory: Memory, bias: Tensor | None) -> Tensor:
+    """[B, H, Q, d]. On a CPU, plain products beat the fused kernel in bf16, and in a backward pass."""
+    if not queries.is_cpu or not (queries.requires_grad or queries.dtype == torch.bfloat16):
+        return _fused_context(queries, memory, bias)
+    batch, heads, count, _ = queries.shape
+    step = max(SCORES_AT_ONCE // (batch * count * memory.keys.size(2)), 1)
+    if step >= heads or queries.requires_grad:
+        return _weights(queries, memory.keys, bias) @ memory.values
+    parts = []
+    for some in (slice(first, first + step) for first in range(0, heads, step)):
+        own_bias = bias if bias is None or bias.size(1) == 1 else bias[:, some]
+        parts.append(_weights(queries[:, some], memory.keys[:, some], own_bias) @ memory.values[:, some])
+    return torch.cat(parts, 1)
+
+
+def _fused_context(queries: Tensor, memory: Memory, bias: Tensor | None) -> Tensor:
+    return F.scaled_dot_product_attention(queries, *memory, None if bias is None else bias.to(queries.dtype))
 
 
 class MultiHeadAttention(nn.Module):
@@ -52,34 +73,34 @@ class MultiHeadAttention(nn.Module):
         both = self.key_value(source).unflatten(2, (2, self.heads, -1))
         return Memory(*both.permute(2, 0, 3, 1, 4).contiguous())
 
-    def forward(self, x: Tensor, memory: Memory, bias: Tensor, maps: list[Tensor] | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, memory: Memory, bias: Tensor | None, maps: list[Tensor] | None = None
+    ) -> Tensor:
         """x [B, Q, D] -> [B, Q, D]. The weights are appended to `maps`, if given."""
         queries = self._split(self.query(x))
         if maps is not None:
             maps.append(_weights(queries, memory.keys, bias))
-        return self._attend(queries, memory, bias)
+        return self._join(_context(queries, memory, bias))
 
     def _split(self, x: Tensor) -> Tensor:
         """[B, Q, D] -> [B, H, Q, d]"""
         return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
-    def _attend(self, queries: Tensor, memory: Memory, bias: Tensor) -> Tensor:
-        if queries.is_cpu and queries.requires_grad:
-            # The fused kernel's backward pass is several times slower on a CPU.
-            context = _weights(queries, memory.keys, bias) @ memory.values
-        else:
-            context = F.scaled_dot_product_attention(queries, *memory, bias.to(queries.dtype))
+    def _join(self, context: Tensor) -> Tensor:
+        """[B, H, Q, d] -> [B, Q, D]"""
         return self.output(context.transpose(1, 2).flatten(2))
 
 
 class SelfAttention(MultiHeadAttention):
-    def forward(self, x: Tensor, bias: Tensor, cache: Memory | None = None) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, bias: Tensor | None, cache: Memory | None = None) -> Tensor:  # type: ignore[override]
         """With a `cache`, the keys and values of x [B, Q, D] are written to its last Q places."""
         memory = self.remember(x)
-        if cache is not None:
-            cache.keys[:, :, -x.size(1) :] = memory.keys
-            cache.values[:, :, -x.size(1) :] = memory.values
-        return super().forward(x, cache or memory, bias)
+        if cache is None:
+            return super().forward(x, memory, bias)
+        cache.keys[:, :, -x.size(1) :] = memory.keys
+        cache.values[:, :, -x.size(1) :] = memory.values
+        # A cache grows at every step, and plain products would be compiled for each of its sizes.
+        return self._join(_fused_context(self._split(self.query(x)), cache, bias))
 
 
 class RelativeSelfAttention(MultiHeadAttention):
@@ -113,9 +134,8 @@ class RelativeSelfAttention(MultiHeadAttention):
         by_distance = self._split(asking[None])[0] @ table.transpose(1, 2)
         by_key = self._by_key(by_distance.unflatten(1, x.shape[:2]), bias)
         bias = torch.add(bias.to(by_key.dtype), by_key, alpha=scale)
-        return self._attend(
-            self._split(queries + self.content_bias.to(queries.dtype)), self.remember(x), bias
-        )
+        queries = self._split(queries + self.content_bias.to(queries.dtype))
+        return self._join(_context(queries, self.remember(x), bias))
 
 
 class LegacyRelativeSelfAttention(RelativeSelfAttention):

@@ -19,6 +19,7 @@ from asrtool.models.layers import (
     Residual,
     TimeConv,
     feed_forward,
+    in_groups,
 )
 from asrtool.tensors import Padded
 
@@ -152,6 +153,9 @@ class MacaronEncoder(Encoder):
         self.distances = config.attention.distances
 
     def forward(self, frames: Padded) -> Padded:
+        return in_groups(self._encode, frames, self.dim, self.training)
+
+    def _encode(self, frames: Padded) -> Tensor:
         x, mask = self.dropout(self.input(frames.zero_padding()) * self.dim**0.5), frames.mask()
         layout = Layout(frames.lengths, mask, mask_bias(mask[:, None]), self.distances(x))
-        return Padded(self.norm(self.blocks(x, layout)), frames.lengths)
+        return self.norm(self.blocks(x, layout))

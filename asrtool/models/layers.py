@@ -1,6 +1,6 @@
 """Small parts that several models share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Self
 
 import torch
@@ -10,7 +10,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from asrtool.config import Config
-from asrtool.tensors import Padded, zero_padding
+from asrtool.data.batches import sorted_batches
+from asrtool.tensors import Padded, round_up, zero_padding
+
+VALUES_AT_ONCE = 2**19  # frames times width
 
 
 def _odd(size: int) -> int:
@@ -89,6 +92,22 @@ class Blocks(nn.ModuleList):
         return x
 
 
+def in_groups(encode: Callable[[Padded], Tensor], frames: Padded, dim: int, training: bool) -> Padded:
+    """`encode` gives [B, T, dim]. To decode on a CPU, it gets a few utterances of like length at a time.
+
+    They stay in the cache, and have less padding.
+    """
+    values, lengths = frames
+    if training or not values.is_cpu or values.size(0) * values.size(1) * dim <= VALUES_AT_ONCE:
+        return Padded(encode(frames), lengths)
+    parts: dict[int, Tensor] = {}
+    for rows in sorted_batches(lengths.tolist(), VALUES_AT_ONCE / dim):
+        width = round_up(int(lengths[rows[0]]), 1)
+        part = encode(Padded(values[rows, :width], lengths[rows]))
+        parts.update(zip(rows, F.pad(part, (0, 0, 0, values.size(1) - part.size(1))), strict=True))
+    return Padded(torch.stack([parts[row] for row in range(len(values))]), lengths)
+
+
 class MaskedBatchNorm(nn.BatchNorm1d):
     """Batch norm over the last axis of [B, T, ..., C], with statistics of the real frames only."""
 
@@ -112,14 +131,20 @@ class TimeConv(nn.Conv1d):
     """A centred convolution along the frames of [B, T, C], to which padding is zeros."""
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        # As an image one pixel wide with its channels last, x needs no copy and gets the fastest kernels.
-        image = zero_padding(x, mask)[:, :, None].permute(0, 3, 1, 2)
+        # As an image one pixel thick with its channels last, x needs no copy and gets the fastest kernels.
+        # A CPU's are up to 6 times as fast on a row, but for a depthwise backward pass they want a column.
+        column = not x.is_cpu or (self.groups > 1 and x.requires_grad)
+        thin = 3 if column else 2
+
+        def along_time(size: int, across: int) -> tuple[int, int]:
+            return (size, across) if column else (across, size)
+
+        image = zero_padding(x, mask).unsqueeze(thin - 1).permute(0, 3, 1, 2)
         (stride,), (dilation,) = self.stride, self.dilation
         margin = self.kernel_size[0] // 2 * dilation
-        y = F.conv2d(
-            image, self.weight[..., None], self.bias, (stride, 1), (margin, 0), (dilation, 1), self.groups
-        )
-        return y.squeeze(3).transpose(1, 2)
+        sizes = along_time(stride, 1), along_time(margin, 0), along_time(dilation, 1)
+        y = F.conv2d(image, self.weight.unsqueeze(thin), self.bias, *sizes, self.groups)
+        return y.squeeze(thin).transpose(1, 2)
 
 
 class LstmStack(nn.Module):

@@ -19,7 +19,15 @@ from asrtool.data.tokens import Vocabulary
 from asrtool.errors import UserError
 from asrtool.models.decoder import Decoder, DecoderConfig
 from asrtool.models.encoder import Encoder
-from asrtool.models.layers import AttentionStackConfig, Blocks, Dropout, DropoutRate, Residual, feed_forward
+from asrtool.models.layers import (
+    AttentionStackConfig,
+    Blocks,
+    Dropout,
+    DropoutRate,
+    Residual,
+    feed_forward,
+    in_groups,
+)
 from asrtool.tensors import Padded, inherit
 
 CACHE_STEPS = 16  # the self-attention cache starts with room for this many steps, and doubles when full
@@ -71,7 +79,7 @@ class Block(nn.Module):
     def forward(
         self,
         x: Tensor,
-        bias: Tensor,
+        bias: Tensor | None,
         source: tuple[Memory, Tensor] | None = None,
         cache: Memory | None = None,
         maps: list[Tensor] | None = None,
@@ -113,9 +121,13 @@ class TransformerEncoder(Encoder):
         self.norm = _final_norm(config)
 
     def forward(self, frames: Padded) -> Padded:
+        return in_groups(self._encode, frames, self.dim, self.training)
+
+    def _encode(self, frames: Padded) -> Tensor:
         x = self.input(frames.zero_padding())
         x = self.dropout(self.positions(x, torch.arange(x.size(1))))
-        return Padded(self.norm(self.blocks(x, mask_bias(frames.mask()[:, None]))), frames.lengths)
+        is_padded = self.training or frames.lengths.min() < x.size(1)  # a step keeps one form
+        return self.norm(self.blocks(x, mask_bias(frames.mask()[:, None]) if is_padded else None))
 
 
 class DecodingState(NamedTuple):

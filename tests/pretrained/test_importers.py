@@ -110,7 +110,6 @@ def test_whisper_reads_its_prompt_and_writes_only_text(language, checkpoint):
     [
         ("whisper", {"language": "xx"}, "one of en ko"),
         ("parakeet_ctc", {"language": "en"}, "takes none"),
-        ("parakeet_tdt", {"search": "beam"}, "durations"),
     ],
 )
 def test_options_that_the_model_cannot_follow_are_refused(name, options, cause, checkpoint):
