@@ -4,6 +4,7 @@ import math
 from functools import cache
 from typing import Literal, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -16,7 +17,8 @@ PREEMPHASIS = 0.97
 LIFTER = 22
 KALDI_FLOOR = torch.finfo(torch.float32).eps
 ROUNDING = 1e-6  # so that milliseconds worked out from samples give those samples back
-FRAMES_AT_ONCE = 1024  # stays in the processor's cache, and bounds memory on long recordings
+FRAMES_AT_ONCE = 2048  # stays in the processor's cache, and bounds memory on long recordings
+FILTERS_AT_ONCE = 16
 
 
 class Framing(Config):
@@ -149,16 +151,13 @@ def _kaldi_features(samples: Tensor, config: FbankConfig | MfccConfig | Spectrog
     mean = raw.mean(1, keepdim=True)
     # Kaldi emphasises each frame. Emphasising the signal once differs only in a frame's first sample,
     # where the window is zero.
-    emphasised = samples.clone()
-    emphasised[1:].sub_(samples[:-1], alpha=PREEMPHASIS)
-    frames = samples.new_zeros(len(raw), config.fft_size)
-    windowed = frames[:, : config.window]
-    torch.sub(emphasised.unfold(0, config.window, config.hop), mean, alpha=1 - PREEMPHASIS, out=windowed)
-    windowed.mul_(_povey_window(config.window))
+    emphasised = samples.new_zeros(len(samples) + config.fft_size - config.window)
+    torch.sub(samples[1:], samples[:-1], alpha=PREEMPHASIS, out=emphasised[1 : len(samples)])
+    frames = torch.sub(emphasised.unfold(0, config.fft_size, config.hop), mean, alpha=1 - PREEMPHASIS)
 
-    power = _power(torch.fft.rfft(frames))
+    power = _power(torch.fft.rfft(frames.mul_(_povey_window(config.window, config.fft_size))))
     if not isinstance(config, SpectrogramConfig):
-        power = power @ _mel_filters(config)
+        power = _to_mels(power, config)
     features = power.clamp_(min=KALDI_FLOOR).log_()
     if isinstance(config, MfccConfig):
         features = features @ _liftered_dct(config)
@@ -176,7 +175,7 @@ def _log_mel(samples: Tensor, config: LogMelConfig) -> Tensor:
     window, ends = torch.hann_window(config.window, periodic=not nemo), "constant" if nemo else "reflect"
     sizes = config.fft_size, config.hop, config.window
     spectrum = torch.stft(samples, *sizes, window, pad_mode=ends, return_complex=True)
-    power = _power(spectrum.T[:count]) @ _mel_filters(config)
+    power = _to_mels(_power(spectrum.T[:count]), config)
     if nemo:
         features = (power + 2**-24).log_().double()
         return ((features - features.mean(0)) / (features.std(0) + 1e-5)).float()
@@ -187,17 +186,32 @@ def _log_mel(samples: Tensor, config: LogMelConfig) -> Tensor:
 
 
 def _power(spectrum: Tensor) -> Tensor:
-    squares = torch.view_as_real(spectrum).square_()
-    return squares[..., 0] + squares[..., 1]
+    return torch.from_numpy(np.abs(spectrum.numpy())).square_()  # numpy's is several times as fast as torch's
+
+
+def _to_mels(power: Tensor, config: MelBands) -> Tensor:
+    """[T, fft_size / 2 + 1] -> [T, bins]"""
+    return torch.cat([power[:, heard] @ filters for heard, filters in _mel_blocks(config)], 1)
 
 
 @cache
-def _povey_window(size: int) -> Tensor:
-    """Scaled to the range of 16-bit samples, in which Kaldi works."""
-    return (torch.hann_window(size, periodic=False, dtype=torch.float64) ** 0.85 * INT16_RANGE).float()
+def _mel_blocks(config: MelBands) -> list[tuple[slice, Tensor]]:
+    """Neighbouring filters with only the frequencies that they pass, since most weights are zero."""
+    blocks = []
+    for filters in _mel_filters(config).split(FILTERS_AT_ONCE, 1):
+        passed = filters.any(1).nonzero()[:, 0].tolist() or [0]
+        heard = slice(passed[0], passed[-1] + 1)
+        blocks.append((heard, filters[heard].contiguous()))
+    return blocks
 
 
 @cache
+def _povey_window(size: int, fft_size: int) -> Tensor:
+    """Scaled to the range of 16-bit samples, in which Kaldi works, and padded with zeros."""
+    window = torch.hann_window(size, periodic=False, dtype=torch.float64) ** 0.85 * INT16_RANGE
+    return F.pad(window.float(), (0, fft_size - size))
+
+
 def _mel_filters(config: MelBands) -> Tensor:
     """[fft_size / 2 + 1, bins] triangles, evenly spaced in mels."""
     hertz = torch.fft.rfftfreq(config.fft_size, 1 / config.sample_rate, dtype=torch.float64)
