@@ -61,12 +61,13 @@ def score(
     allow_commands: AllowCommands = False,
 ) -> None:
     """Count word or character errors against a reference."""
+    from asrtool.data.parallel import cores
     from asrtool.scoring.inputs import read_hypothesis, read_reference, read_speakers
     from asrtool.scoring.rules import Rules, WordMap
     from asrtool.scoring.scores import score_system
     from asrtool.scoring.summary import add_statistics, format_json, format_lines, summarise
 
-    gc.freeze()  # or the collector walks every imported module again and again
+    gc.set_threshold(1_000_000)  # scoring makes many objects and no cycles
     if out:
         from asrtool.scoring.details import protect_inputs
 
@@ -76,7 +77,7 @@ def score(
     reference = read_reference(ref, ref_format)
     scores, summaries = [], []
     for hyp in hyps:
-        system = score_system(reference, read_hypothesis(hyp, reference, hyp_format), rules, mode)
+        system = score_system(reference, read_hypothesis(hyp, reference, hyp_format), rules, mode, cores())
         summaries.append(summarise(system))
         if bootstrap or out:
             scores.append(system)

@@ -1,15 +1,19 @@
 """Work on many utterances in threads. Decoders, resamplers and numpy release the interpreter's lock."""
 
+from __future__ import annotations
+
 import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError, raise_faults
+
+if TYPE_CHECKING:  # scoring needs only `cores`, and starts sooner without this
+    from asrtool.data.datadir import Utterance
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,8 @@
 """Kaldi tables: one `id value` a line, in UTF-8."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 from asrtool.data.limits import MOST_LINE_BYTES
@@ -46,6 +47,15 @@ def read_lines(path: Path, encoding: str = "utf-8") -> list[str]:
     return read_text(path, encoding).split("\n")
 
 
+def _blocks(text: str) -> Iterator[list[str]]:
+    """Its lines, a few at a time: they then stay in the processor's cache, and reuse their memory."""
+    start = 0
+    while (end := text.find("\n", start + 2**16)) >= 0:
+        yield text[start:end].split("\n")
+        start = end + 1
+    yield text[start:].split("\n")
+
+
 def nfc(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
@@ -56,7 +66,7 @@ def read_table(path: Path, encoding: str = "utf-8", faults: list[str] | None = N
     holds_paths = path.suffix == ".scp"
     table: dict[str, str] = {}
     found = []
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    for number, line in enumerate(chain.from_iterable(_blocks(read_text(path, encoding))), 1):
         fields = (line if holds_paths or line.isascii() else nfc(line)).split(None, 1)
         if not fields:
             continue

@@ -9,11 +9,22 @@ from typing import cast
 
 from rapidfuzz.distance import Indel, Levenshtein
 
-from asrtool.scoring.costs import CORRECT, DELETION, INSERTION, SUBSTITUTION, Costs, Counts, Step, count_steps
+from asrtool.scoring.costs import (
+    CORRECT,
+    DELETION,
+    INSERTION,
+    SHADES,
+    SUBSTITUTION,
+    Costs,
+    Counts,
+    Step,
+    count_steps,
+)
 from asrtool.scoring.markup import Item, Network, few_paths
 from asrtool.scoring.networks import align_networks
 
 LONG_LINE = 1000  # tokens; a longer line is aligned in pieces
+SHORT_LINE = 40  # tokens; beyond it, two distances at unit costs are quicker than one with weights
 PIECE = 200  # steps of an alignment in which to choose one cut
 _KIND_OF_TAG = {"equal": CORRECT, "replace": SUBSTITUTION, "delete": DELETION, "insert": INSERTION}
 
@@ -39,18 +50,18 @@ def _forced_counts(reference: Tokens, hypothesis: Tokens, costs: Costs) -> Count
     # The difference in length takes that many gaps. The other errors are all substitutions,
     # unless an alignment with more gaps can match more tokens.
     gaps = abs(excess)
-    substitutions = Levenshtein.distance(reference, hypothesis) - gaps
-    if substitutions > 1 and Indel.distance(reference, hypothesis) < gaps + 2 * substitutions:
-        # Making substitutions a shade dearer, then cheaper, finds the fewest and the most at the least cost.
-        scale = length + 1
-        gap, substitution = scale * costs.gap, scale * costs.substitution
-        dearer = Levenshtein.distance(reference, hypothesis, weights=(gap, gap, substitution + 1))
-        cheaper = Levenshtein.distance(reference, hypothesis, weights=(gap, gap, substitution - 1))
-        cost, substitutions = divmod(dearer, scale)
-        if substitutions != cost * scale - cheaper:
+    if length > SHORT_LINE:
+        substitutions = Levenshtein.distance(reference, hypothesis) - gaps
+        if Indel.distance(reference, hypothesis) == gaps + 2 * substitutions:
+            return length, substitutions, (gaps + excess) // 2, (gaps - excess) // 2
+    # Making substitutions a shade dearer, then cheaper, finds the fewest and the most at the least cost.
+    cost, substitutions = divmod(Levenshtein.distance(reference, hypothesis, weights=costs.dearer), SHADES)
+    most_gaps = (cost - substitutions * costs.substitution) // costs.gap
+    if most_gaps > gaps:
+        cheaper = Levenshtein.distance(reference, hypothesis, weights=costs.cheaper)
+        if substitutions != cost * SHADES - cheaper:
             return None
-        gaps = (cost - substitutions * costs.substitution) // costs.gap
-    return length, substitutions, (gaps + excess) // 2, (gaps - excess) // 2
+    return length, substitutions, (most_gaps + excess) // 2, (most_gaps - excess) // 2
 
 
 def _forced_counts_of_networks(reference: Tokens, hypothesis: Tokens, costs: Costs) -> Counts | None:
@@ -82,8 +93,8 @@ def _align_plain(reference: Tokens, hypothesis: Tokens, costs: Costs) -> list[St
     """Walk back from the end, taking the first preferred edit after which the rest costs what it should."""
     said, heard = cast(Sequence[str], reference), cast(Sequence[str], hypothesis)
     left, right = _as_strings(said, heard)
-    weights = costs.weights
-    cost = Levenshtein.distance(left, right, weights=weights)
+    weights, gap, distance = costs.weights, costs.gap, Levenshtein.distance
+    cost = distance(left, right, weights=weights)
     i, j = len(left), len(right)
     steps = []
     while cost and i and j:
@@ -95,9 +106,11 @@ def _align_plain(reference: Tokens, hypothesis: Tokens, costs: Costs) -> list[St
                     kind = CORRECT
                     break
             else:
-                to_i, to_j, rest = i - (kind == DELETION), j - (kind == INSERTION), cost - costs.gap
-            within_reach = abs(to_i - to_j) * costs.gap <= rest
-            if within_reach and Levenshtein.distance(left[:to_i], right[:to_j], weights=weights) == rest:
+                to_i, to_j, rest = i - (kind == DELETION), j - (kind == INSERTION), cost - gap
+            if (
+                abs(to_i - to_j) * gap <= rest
+                and distance(left[:to_i], right[:to_j], weights=weights) == rest
+            ):
                 break
         steps.append((kind, said[to_i] if to_i < i else "", heard[to_j] if to_j < j else ""))
         i, j, cost = to_i, to_j, rest

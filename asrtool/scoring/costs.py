@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
 
 CORRECT, SUBSTITUTION, DELETION, INSERTION = "CSDI"
 
@@ -12,17 +11,19 @@ Step = tuple[str, str, str]
 Counts = tuple[int, int, int, int]
 
 
-class Costs(NamedTuple):
-    gap: int  # an insertion or a deletion
-    substitution: int
-    # Among equally cheap alignments, the edits to prefer when walking back from the end.
-    # This decides how the errors divide into kinds.
-    preference: tuple[str, str, str]
+SHADES = 2**12  # to a unit of cost: more than the substitutions of any line that is aligned whole
 
-    @property
-    def weights(self) -> tuple[int, int, int]:
-        """As rapidfuzz takes them."""
-        return self.gap, self.gap, self.substitution
+
+class Costs:
+    def __init__(self, gap: int, substitution: int, preference: tuple[str, str, str]) -> None:
+        self.gap, self.substitution = gap, substitution  # a gap is an insertion or a deletion
+        # Among equally cheap alignments, the edits to prefer when walking back from the end.
+        # This decides how the errors divide into kinds.
+        self.preference = preference
+        # As rapidfuzz takes them; and in shades, with a substitution one shade dearer or cheaper.
+        self.weights = gap, gap, substitution
+        self.dearer = SHADES * gap, SHADES * gap, SHADES * substitution + 1
+        self.cheaper = SHADES * gap, SHADES * gap, SHADES * substitution - 1
 
 
 KALDI = Costs(1, 1, (INSERTION, DELETION, SUBSTITUTION))

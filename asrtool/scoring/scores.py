@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Literal, NamedTuple, TypeVar
 
@@ -11,6 +11,7 @@ from asrtool.data.tables import nfc
 from asrtool.errors import UserError, name_some
 from asrtool.scoring.alignment import Tokens, align, count_edits
 from asrtool.scoring.costs import CORRECT, Costs, Counts, Step
+from asrtool.scoring.processes import map_parts
 from asrtool.scoring.rules import Rules, Unit, fold_case
 from asrtool.scoring.transcripts import Transcripts
 
@@ -58,16 +59,17 @@ class Score:
     markup: tuple[bool, bool] = (False, False)  # whether it is read in the reference, and in the hypothesis
     missing: Sequence[str] = ()
     extra: Sequence[str] = ()  # hypotheses that have no reference
+    processes: int = 1  # to count errors in
 
     @cached_property
     def counts(self) -> list[Counts]:
-        if self.rules.plain_words and not any(self.markup):
-            return self._compare_each(count_edits, if_equal=lambda text: (len(text.split()), 0, 0, 0))
-        return self._compare_each(count_edits)
+        plain = self.rules.plain_words and not any(self.markup)
+        if_equal = (lambda text: (len(text.split()), 0, 0, 0)) if plain else None
+        return map_parts(partial(self._compare_each, count_edits, if_equal), len(self.ids), self.processes)
 
     @cached_property
     def alignments(self) -> list[list[Step]]:
-        return self._compare_each(align)
+        return self._compare_each(align, None, slice(0, None))
 
     @cached_property
     def totals(self) -> Totals:
@@ -90,7 +92,7 @@ class Score:
         return groups
 
     def _compare_each(
-        self, compare: Callable[[Tokens, Tokens, Costs], T], if_equal: Callable[[str], T] | None = None
+        self, compare: Callable[[Tokens, Tokens, Costs], T], if_equal: Callable[[str], T] | None, part: slice
     ) -> list[T]:
         """Make each pair into tokens and compare them. `if_equal` is a short cut for equal texts."""
         split_reference, split_hypothesis = map(self.rules.splitter, self.markup)
@@ -98,11 +100,13 @@ class Score:
         costs = self.rules.costs
         results = []
         try:
-            for reference, hypothesis in zip(self.references, self.hypotheses, strict=True):
+            for reference, hypothesis in zip(self.references[part], self.hypotheses[part], strict=True):
                 if if_equal and reference == hypothesis:
                     results.append(if_equal(reference))
                     continue
-                if folding:
+                if folding and reference.isascii() and hypothesis.isascii():
+                    reference, hypothesis = reference.lower(), hypothesis.lower()
+                elif folding:
                     if not hypothesis.isascii() and reference.isupper() and "ẞ" not in reference:
                         hypothesis = hypothesis.upper()  # capitals spell ß as SS, and ı as I
                     reference, hypothesis = fold_case(reference), fold_case(hypothesis)
@@ -110,7 +114,8 @@ class Score:
                 heard = said if split_alike and hypothesis == reference else split_hypothesis(hypothesis)
                 results.append(compare(said, heard, costs))
         except UserError as error:
-            raise UserError(f"{self.name} or its reference, at {self.ids[len(results)]}: {error}") from None
+            key = self.ids[part.start + len(results)]
+            raise UserError(f"{self.name} or its reference, at {key}: {error}") from None
         return results
 
     @cached_property
@@ -153,7 +158,7 @@ class Score:
 
 
 def score_system(
-    reference: Transcripts, hypothesis: Transcripts, rules: Rules, mode: Mode = "strict"
+    reference: Transcripts, hypothesis: Transcripts, rules: Rules, mode: Mode = "strict", processes: int = 1
 ) -> Score:
     """Pair the transcripts by id. `mode` says what becomes of a reference that has no hypothesis."""
     said, heard = reference.texts, hypothesis.texts
@@ -170,7 +175,7 @@ def score_system(
             ids = [key for key in said if key in heard]
         references, hypotheses = [said[key] for key in ids], [heard.get(key, "") for key in ids]
     markup = (rules.sclite or reference.format != "kaldi", rules.sclite or hypothesis.format != "kaldi")
-    return Score(hypothesis.name, ids, references, hypotheses, rules, markup, missing, extra)
+    return Score(hypothesis.name, ids, references, hypotheses, rules, markup, missing, extra, processes)
 
 
 def _explain_missing(
