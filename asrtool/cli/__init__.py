@@ -1,5 +1,6 @@
 """The `asrtool` command. Each subcommand imports what it needs inside its function, to start quickly."""
 
+import gc
 import io
 import logging
 import sys
@@ -38,6 +39,8 @@ def _options() -> None:
 
 
 def main() -> None:
+    # Imports make a million objects that stay. Full collections walk them all, again and again.
+    gc.set_threshold(2000, 20, 200)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -47,3 +50,5 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    finally:
+        gc.freeze()  # and so would the interpreter's exit
