@@ -48,7 +48,7 @@ class NeuralLmConfig(Config):
 
 
 class _SelfBlock(Block):
-    def forward(self, x: Tensor, bias: Tensor | None, source: Any = None, *others: Any) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, bias: Tensor | None, source: Any = None, *others: Any) -> Tensor:
         return super().forward(x, bias, None, *others)
 
 

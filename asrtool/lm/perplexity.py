@@ -18,8 +18,8 @@ class Perplexity(NamedTuple):
     log_prob: float
     sentences: int
     words: int
-    unknown: int  # words that the model cannot spell, or that a word-level language model lacks
-    tokens: int | None = None  # None for a word-level one, whose `log_prob` leaves unknown words out
+    tokens: int | None = None  # None for a word-level model
+    unknown: int = 0  # words that it lacks, which `log_prob` leaves out
 
     def __str__(self) -> str:
         counts = f"{self.sentences} sentences, {self.words} words"
@@ -27,7 +27,7 @@ class Perplexity(NamedTuple):
             return (
                 f"{self._per(self.words - self.unknown)} a word ({counts}, {self.unknown} unknown left out)"
             )
-        counts += f", {self.unknown} unknown, {self.tokens} tokens"
+        counts += f", {self.tokens} tokens"
         return f"{self._per(self.tokens)} a token, {self._per(self.words)} a word ({counts})"
 
     def _per(self, count: int) -> str:
@@ -42,9 +42,7 @@ def perplexity(
     if isinstance(lm, WordLm):
         return _of_words(lm, sentences)
     tokens, words = list(map(tokenizer.encode, sentences)), " ".join(sentences).split()
-    return Perplexity(
-        lm.log_prob(tokens), len(tokens), len(words), words.count(UNKNOWN), sum(map(len, tokens))
-    )
+    return Perplexity(lm.log_prob(tokens), len(tokens), len(words), sum(map(len, tokens)))
 
 
 def _of_words(lm: WordLm, sentences: Sequence[str]) -> Perplexity:
@@ -52,4 +50,6 @@ def _of_words(lm: WordLm, sentences: Sequence[str]) -> Perplexity:
     corpus.ids[corpus.ids == lm.unseen] = lm.id_of(UNKNOWN)
     known = corpus.ids != lm.id_of(UNKNOWN)
     words = len(corpus.ids) - 2 * len(sentences)
-    return Perplexity(lm.ngrams.score(corpus)[known].sum(), len(sentences), words, int((~known).sum()))
+    return Perplexity(
+        lm.ngrams.score(corpus)[known].sum(), len(sentences), words, unknown=int((~known).sum())
+    )

@@ -13,11 +13,11 @@ from asrtool.data.tokens import Tokenizer
 from asrtool.errors import UserError, name_some
 from asrtool.lm.arpa import open_bytes
 from asrtool.lm.ngrams import END, START, UNKNOWN
-from asrtool.lm.spelling import has_word_tokens, respell
+from asrtool.lm.spelling import Speller, Spelling
 
 log = logging.getLogger(__name__)
 
-MOST_UNSPELT, MOST_UNSPELT_BY_WORD_TOKENS = 0.1, 0.5  # of a text's words
+MOST_UNSPELT, MOST_UNSPELT_BY_WORD_TOKENS = 0.1, 0.5  # of a text's characters
 LINES_TO_JUDGE = 10_000
 _SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
 
@@ -74,24 +74,32 @@ def _respell(path: Path, lines: list[str], tokenizer: Tokenizer) -> list[str]:
     del counts[START], counts[END]
     if not counts:
         raise UserError(f"{path}: it has no words; give text with a sentence a line")
-    forms = {word: word if word == UNKNOWN else respell(word, tokenizer) for word in counts}
-    unspelt = [word for word, _ in counts.most_common() if forms[word] is None]
-    share = sum(counts[word] for word in unspelt) / counts.total()
-    fault = f"{path}: the model's tokens cannot spell {share:.1%} of the words, such as {name_some(unspelt)}"
-    if share > (MOST_UNSPELT_BY_WORD_TOKENS if has_word_tokens(tokenizer) else MOST_UNSPELT):
-        raise UserError(f"{fault}; write the text as the model's transcripts are written")
-    if unspelt:
-        log.warning("%s; they count as unknown", fault)
-    if changed := [
-        f"{word} as {form or 'nothing'}" for word, form in forms.items() if form not in (word, None)
-    ]:
+    speller = Speller(tokenizer)
+    forms = {word: Spelling(word) if word == UNKNOWN else speller.spell(word) for word in counts}
+    _check_lost(path, counts, forms, MOST_UNSPELT_BY_WORD_TOKENS if speller.by_words else MOST_UNSPELT)
+    spelt = {word: form.text for word, form in forms.items()}
+    _check_case(path, "".join(text for text in spelt.values() if text != UNKNOWN), tokenizer)
+    if changed := [f"{word} as {text or 'nothing'}" for word, text in spelt.items() if text != word]:
         log.info("%s: in the model's case and punctuation, reading %s", path, name_some(changed, 3))
-    _check_case(path, "".join(form for form in forms.values() if form), tokenizer)
-    spelt = {word: UNKNOWN if form is None else form for word, form in forms.items()} | {START: "", END: ""}
-    sentences = (" ".join(filter(None, map(spelt.__getitem__, line.split()))) for line in lines)
+    spelt |= {START: "", END: ""}
+    sentences = (speller.space.join(filter(None, map(spelt.__getitem__, line.split()))) for line in lines)
     if not (kept := list(filter(None, sentences))):
         raise UserError(f"{path}: it has only punctuation; give text with a sentence a line")
     return kept
+
+
+def _check_lost(path: Path, counts: Counter[str], forms: dict[str, Spelling], most: float) -> None:
+    lost: Counter[str] = Counter()
+    for word, form in forms.items():
+        for unit in form.lost:
+            lost[unit] += counts[word] * len(unit)
+    share = lost.total() / sum(len(word) * count for word, count in counts.items())
+    names = name_some([unit if unit.isprintable() else ascii(unit) for unit, _ in lost.most_common()])
+    fault = f"{path}: the model's tokens cannot spell {100 * share:.3g}% of the text, such as {names}"
+    if share > most:
+        raise UserError(f"{fault}; write the text as the model's transcripts are written")
+    if lost:
+        log.warning("%s; those become unknown tokens", fault)
 
 
 def _check_case(path: Path, letters: str, tokenizer: Tokenizer) -> None:

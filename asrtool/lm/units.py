@@ -11,14 +11,14 @@ from asrtool.data.tokens import SPACE, WORD_START, Tokenizer
 from asrtool.errors import UserError, name_some
 from asrtool.lm.arpa import UNSEEN, read_arpa
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
-from asrtool.lm.spelling import has_word_tokens, respell
+from asrtool.lm.spelling import Speller, has_word_tokens
 from asrtool.lm.words import WordLm
 
 WORDS = "words"
 SPECIAL = {START, END, UNKNOWN, UNSEEN}
 WORD_STARTS = (WORD_START, "Ġ")  # the second is byte-level BPE's
 SPACES = {SPACE, "|", "_"}  # as character models write one
-MOST_JOINABLE = 0.02  # of a file's bigrams
+MOST_JOINABLE = 0.001  # of a file's bigrams
 SAMPLE_WORDS = 200
 REMEDY = "train one for this model with `asrtool lm`"
 
@@ -110,7 +110,7 @@ def _check_pieces(path: Path, ngrams: Ngrams, words: set[str], names: set[str]) 
         contexts, last = ngrams.split(ngrams.level(2))
         spelt = np.array(ngrams.words, object)
         joinable = [pair for pair in spelt[contexts - 1] + spelt[last] if pair in unused]
-        if len(joinable) > MOST_JOINABLE * len(last):
+        if len(joinable) > 2 + MOST_JOINABLE * len(last):
             raise UserError(
                 f"{path}: it was made for another model's tokens, as it splits this model's "
                 f"{name_some(joinable)}; {REMEDY}"
@@ -120,7 +120,8 @@ def _check_pieces(path: Path, ngrams: Ngrams, words: set[str], names: set[str]) 
 def _check_spelling(path: Path, ngrams: Ngrams, tokenizer: Tokenizer) -> None:
     likeliest = np.argsort(-ngrams.nodes.log_probs[ngrams.level(1)], kind="stable")[:SAMPLE_WORDS]
     sample = [word for index in likeliest if (word := ngrams.words[index]) not in SPECIAL]
-    unspelt = [word for word in sample if respell(word, tokenizer) is None]
+    speller = Speller(tokenizer)
+    unspelt = [word for word in sample if speller.spell(word).lost]
     if 2 * len(unspelt) > len(sample):
         raise UserError(
             f"{path}: the model's tokens cannot spell most of its words, such as {name_some(unspelt)}; "

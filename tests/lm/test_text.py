@@ -47,7 +47,7 @@ def test_first_words_are_not_mistaken_for_ids(read, lines):
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        ("BA да нет".encode(), "cannot spell 66.7% of the words, such as да, нет"),
+        ("BA да нет".encode(), "cannot spell 71.4% of the text, such as д, а"),
         ("BA KÖ".encode("latin-1"), "not UTF-8"),
         ("BA KO".encode("utf-16-le"), "UTF-16"),
         (b"\n \n", "no words"),
@@ -61,8 +61,20 @@ def test_useless_text_is_refused(read, contents, cause):
 
 
 def test_a_few_words_that_cannot_be_spelt_are_named(read, caplog):
-    assert read(b"BA KO\n" * 10 + b"TU 42\n")[-1] == "TU <unk>"
-    assert "such as 42" in caplog.text
+    assert read(b"BA KO\n" * 10 + b"TU 42\n")[-1] == "TU 42"
+    assert "such as 4, 2" in caplog.text
+
+
+def test_a_script_without_spaces_loses_only_spaces_and_marks(read):
+    tokenizer = build_tokenizer(UnitConfig(), ["今天天气很好，不冷"])
+    assert read("“今天 天气”很好，很好。\n今天不热\n".encode(), tokenizer) == [
+        "今天天气很好，很好",
+        "今天不热",
+    ]
+
+
+def test_word_tokens_take_whole_words(read, tokenizers):
+    assert read(b"Ba, ko-tu. Bakokoko ba ko tu\n", tokenizers["word"]) == ["BA KO TU Bakokoko BA KO TU"]
 
 
 def test_text_of_one_case_for_tokens_of_both_gets_a_warning(read, caplog):
