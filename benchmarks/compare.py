@@ -7,6 +7,7 @@ the median over the turns, with its range. A job whose peer or data is missing i
 """
 
 import argparse
+import compileall
 import importlib
 import os
 import sys
@@ -91,6 +92,8 @@ def main() -> None:
     if given.runs < 1:
         parser.error("--runs must be at least 1")
 
+    # As installing does, and as the peers have. A checkout may have no bytecode.
+    compileall.compile_dir(Path(__file__).parents[1] / "asrtool", quiet=2)
     print(f"{given.device}, {len(os.sched_getaffinity(0))} cores, {given.runs} runs\n")
     print_line(list(COLUMNS))
     print_line(["---"] * len(COLUMNS))
