@@ -5,6 +5,7 @@ from math import prod
 from typing import Literal, Self
 
 import torch
+import torch.nn.functional as F
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -14,6 +15,7 @@ from asrtool.models.layers import Blocks, Dropout, DropoutRate, MaskedBatchNorm
 from asrtool.tensors import Padded, inherit
 
 CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "plain": nn.RNN}
+WIDE_INPUT = 6  # times an LSTM's own width: beyond it, `_run_projected` is the faster
 
 
 class RnnEncoderConfig(Config):
@@ -49,10 +51,25 @@ def _reversed(x: Tensor, lengths: Tensor) -> Tensor:
 
 def _run(network: nn.Module, x: Tensor) -> Tensor:
     if x.is_cpu:
-        return network(x)[0]
+        wide = isinstance(network, nn.LSTM) and network.input_size > WIDE_INPUT * network.hidden_size
+        return _run_projected(network, x) if wide and x.requires_grad else network(x)[0]
     # Autocast may give cuDNN's networks fp16 whatever type was asked for, and nothing here scales the loss.
     with torch.autocast(x.device.type, enabled=False):
         return network(x.to(next(network.parameters()).dtype))[0]
+
+
+def _run_projected(lstm: nn.Module, x: Tensor) -> Tensor:
+    """The same output, with the input's weights applied to all frames first and an identity in their place.
+
+    oneDNN adds to those weights' gradient frame by frame, which is slow when they outgrow the cache.
+    """
+    input_weight, *others = lstm.parameters()
+    gates = F.linear(x, input_weight)
+    zeros = gates.new_zeros(1, len(x), gates.size(2) // 4)
+    weights = [torch.eye(gates.size(2), dtype=input_weight.dtype), *others]
+    return torch.lstm(
+        gates, [zeros, zeros], weights, True, 1, 0.0, train=True, bidirectional=False, batch_first=True
+    )[0]
 
 
 class RnnLayer(nn.Module):
