@@ -145,11 +145,11 @@ def _contents(file: IO[str]) -> str:
     return file.read()
 
 
-def _time(action: Callable[[], Any]) -> Run:
+def _time(action: Callable[[], Any], least_calls_on_gpu: int = 1) -> Run:
     """On a GPU, the peak is of its memory."""
     torch, times = sys.modules.get("torch"), []
     on_gpu = torch is not None and torch.cuda.is_initialized()
-    while sum(times) < LEAST_SECONDS:
+    while sum(times) < LEAST_SECONDS or (on_gpu and len(times) < least_calls_on_gpu):
         started = time.perf_counter()
         output = action()
         if on_gpu:
@@ -162,7 +162,7 @@ def _time(action: Callable[[], Any]) -> Run:
 def _serve(action: Callable[[], Any], answers: IO[str]) -> None:
     for turn, _ in enumerate(sys.stdin):
         if turn == 0:
-            _time(action)  # to warm up
+            _time(action, 2)  # to warm up; a CUDA graph is recorded in the second call
         print(json.dumps(_time(action)), file=answers, flush=True)
 
 
