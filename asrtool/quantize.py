@@ -2,13 +2,14 @@
 
 import logging
 import math
+import os
 from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from asrtool.errors import UserError
-from asrtool.hardware import choose_dtype
+from asrtool.hardware import choose_dtype, has_native_bf16
 from asrtool.heap import reuse_freed_memory
 from asrtool.models.model import Model
 
@@ -22,6 +23,9 @@ LARGE_ENCODER = 300_000_000
 ROWS_AT_ONCE = 512  # the temporaries stay in the processor's cache, and there are few shapes to compile
 LEVELS = 127
 MIXED_CHANNELS = 64
+# Values of ONEDNN_MAX_CPU_ISA that take these instructions away from torch.
+WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE")
+WITHOUT_BF16 = (*WITHOUT_VNNI, "AVX512_CORE_VNNI")
 
 
 @cache
@@ -68,7 +72,8 @@ class Int8Linear(nn.Module):
         for block, out in zip(rows.split(ROWS_AT_ONCE), result.split(ROWS_AT_ONCE), strict=True):
             numbers = torch.empty(block.shape, dtype=torch.int8)
             step = self._to_int8(block, numbers)
-            sums = torch._int_mm(numbers, self.weight.T).float().mul_(step)
+            whole = torch._int_mm(numbers, self.weight.T)
+            sums = whole.view(torch.float32).copy_(whole).mul_(step)  # in place, for less memory traffic
             out.copy_(torch.addcmul(self.bias, sums, self.step, out=sums))
         return result.unflatten(0, x.shape[:-1])
 
@@ -85,20 +90,27 @@ def quantize(module: nn.Module, dtype: torch.dtype) -> None:
 
 def has_native_int8(device: torch.device) -> bool:
     """Without AVX-512 VNNI, torch multiplies integers in a plain loop."""
-    return device.type == "cpu" and torch.cpu._is_vnni_supported()
+    return device.type == "cpu" and torch.cpu._is_vnni_supported() and _newest_set() not in WITHOUT_VNNI
+
+
+def _newest_set() -> str:
+    return os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+
+
+def _float_precision(model: Model, device: torch.device) -> str:
+    native = has_native_bf16(device) and not (device.type == "cpu" and _newest_set() in WITHOUT_BF16)
+    return "bf16" if native and _count_weights(model) >= SMALL_MODEL else "fp32"
 
 
 def choose_precision(model: Model, device: torch.device) -> str:
     """The fastest that costs no real accuracy."""
-    if _count_weights(model) < SMALL_MODEL:
-        return "fp32"
     if has_native_int8(device) and _count_weights(model.encoder) >= LARGE_ENCODER:
         return "int8"
-    return "bf16" if choose_dtype("auto", device) == torch.bfloat16 else "fp32"
+    return _float_precision(model, device)
 
 
 def set_precision(model: Model, precision: str, device: torch.device) -> None:
-    """Move a model from fp32 on the CPU to `device` and `precision`, for good."""
+    """Move a model from the CPU to `device` and `precision`, for good."""
     if precision not in PRECISIONS:
         raise UserError(f"unknown precision '{precision}'; use one of {', '.join(PRECISIONS)}")
     reuse_freed_memory()
@@ -109,7 +121,7 @@ def set_precision(model: Model, precision: str, device: torch.device) -> None:
             raise UserError("precision int8 is for CPUs; use auto, or add --device cpu")
         if not has_native_int8(device):
             log.warning("this CPU lacks AVX-512 VNNI, so int8 is far slower than --precision auto")
-        dtype = choose_dtype("fp32" if _count_weights(model) < SMALL_MODEL else "auto", device)
+        dtype = choose_dtype(_float_precision(model, device), device)
         quantize(model.encoder, dtype)
     else:
         dtype = choose_dtype(precision, device)

@@ -69,3 +69,27 @@ def test_auto_takes_only_what_the_processor_has(bf16, vnni, small, large, expect
 def test_mistakes_name_their_cause(precision, device, cause):
     with pytest.raises(UserError, match=cause):
         set_precision(tiny_model(), precision, torch.device(device))
+
+
+@pytest.mark.parametrize(
+    ("newest", "large", "expected"),
+    [
+        ("AVX2", 1, "fp32"),
+        ("avx512_core_vnni", 1, "int8"),
+        ("AVX512_CORE_VNNI", 10**7, "fp32"),
+        ("ALL", 10**7, "bf16"),
+    ],
+)
+def test_auto_follows_a_limit_on_the_instructions(newest, large, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: True)
+    monkeypatch.setattr(quantize, "SMALL_MODEL", 1)
+    monkeypatch.setattr(quantize, "LARGE_ENCODER", large)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", newest)
+    assert choose_precision(tiny_model(), CPU) == expected
+
+
+def test_a_layer_in_bf16_is_close_to_its_original_over_several_blocks():
+    torch.manual_seed(0)
+    linear, x = nn.Linear(64, 600), torch.randn(3, 200, 64)
+    assert error(Int8Linear(linear, torch.bfloat16)(x.bfloat16()), linear(x)) < 0.015

@@ -11,9 +11,10 @@ from torch.utils.checkpoint import checkpoint
 
 from asrtool.config import Config
 from asrtool.data.batches import sorted_batches
-from asrtool.tensors import Padded, round_up, zero_padding
+from asrtool.tensors import Padded, zero_padding
 
 VALUES_AT_ONCE = 2**19  # frames times width
+FRAME_STEP = 4  # a group is padded to a multiple of this: each shape has its own compiled kernels
 
 
 def _odd(size: int) -> int:
@@ -102,7 +103,7 @@ def in_groups(encode: Callable[[Padded], Tensor], frames: Padded, dim: int, trai
         return Padded(encode(frames), lengths)
     parts: dict[int, Tensor] = {}
     for rows in sorted_batches(lengths.tolist(), VALUES_AT_ONCE / dim):
-        width = round_up(int(lengths[rows[0]]), 1)
+        width = -(-int(lengths[rows[0]]) // FRAME_STEP) * FRAME_STEP
         part = encode(Padded(values[rows, :width], lengths[rows]))
         parts.update(zip(rows, F.pad(part, (0, 0, 0, values.size(1) - part.size(1))), strict=True))
     return Padded(torch.stack([parts[row] for row in range(len(values))]), lengths)

@@ -23,7 +23,10 @@ def locate(model: str | os.PathLike[str]) -> Path:
 
 
 def load_model(model: str | os.PathLike[str]) -> System:
-    """A model directory, a Hugging Face name or folder, or an ESPnet2 experiment directory or checkpoint."""
+    """A model directory, a Hugging Face name or folder, or an ESPnet2 experiment directory or checkpoint.
+
+    The weights have the precision that they were stored in, until `set_precision`.
+    """
     path = locate(model)
     if (path / "config.json").is_file():
         from asrtool.pretrained import parakeet, whisper

@@ -34,7 +34,7 @@ def load(path: Path) -> System:
     with needing_keys(checkpoint):
         tokens, tokenizer, order = _tokens(source, str(origin))
         config = parse_config(SystemConfig, translate(source, str(origin)) | {"tokens": tokens}, str(origin))
-        weights = Renaming(_read_checkpoint(checkpoint))
+        weights = Renaming({name: x.float() for name, x in _read_checkpoint(checkpoint).items()})
         _rename(weights, config)
     for name in filter(is_by_token, weights.ours):
         if len(weights.ours[name]) != len(order):

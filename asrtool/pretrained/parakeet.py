@@ -117,7 +117,8 @@ def _rename_transducer(weights: Renaming, source: dict[str, Any]) -> None:
     weights.tensor("transducer.from_labels.weight", "decoder.decoder_projector.weight")
     weights.layer("transducer.from_frames", "encoder_projector")
     # The two projections are added, so one bias does for both.
-    weights.ours["transducer.from_frames.bias"] += weights.theirs.pop("decoder.decoder_projector.bias")
+    bias = "transducer.from_frames.bias"
+    weights.ours[bias] = weights.ours[bias].float() + weights.theirs.pop("decoder.decoder_projector.bias")
     for part in ("weight", "bias"):
         both, size = weights.theirs.pop(f"joint.head.{part}"), source["vocab_size"]
         weights.ours |= {

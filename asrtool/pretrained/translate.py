@@ -38,12 +38,10 @@ def require(settings: Mapping[str, Any], where: str, **allowed: Any) -> None:
 
 
 class Renaming:
-    """Moves tensors from their names there to ours."""
+    """Moves tensors from their names there to ours. They keep their precision, to be converted only once."""
 
     def __init__(self, theirs: Mapping[str, Tensor]) -> None:
-        self.theirs = {
-            name: x.float() for name, x in theirs.items() if not name.endswith("num_batches_tracked")
-        }
+        self.theirs = {name: x for name, x in theirs.items() if not name.endswith("num_batches_tracked")}
         self.ours: dict[str, Tensor] = {}
 
     @classmethod
@@ -105,7 +103,7 @@ class Renaming:
 
     def scale(self, ours: str, factor: float) -> None:
         for part in ("weight", "bias"):
-            self.ours[f"{ours}.{part}"] = self.ours[f"{ours}.{part}"] * factor
+            self.ours[f"{ours}.{part}"] = self.ours[f"{ours}.{part}"].float() * factor
 
     def finish(self, origin: Path) -> dict[str, Tensor]:
         if self.theirs:

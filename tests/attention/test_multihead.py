@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from asrtool.attention import multihead
 from asrtool.attention.multihead import RelativeSelfAttention, SelfAttention, mask_bias, sinusoids
 
 
@@ -40,3 +41,14 @@ def test_relative_attention_equals_its_definition(frames):
     weights = (products.unflatten(3, (2, 4)).sum(4) / 2).softmax(2)
     expected = attention.output((weights.repeat_interleave(4, 3) * values[:, None]).sum(2))
     assert_close(attention(x, torch.zeros(3, 1, 1, frames), attention.distances(x)), expected)
+
+
+@pytest.mark.parametrize("at_once", [1, 150, 2**20])
+@pytest.mark.parametrize("shape", [None, (2, 1, 1, 6), (2, 3, 6, 6)])
+@pytest.mark.usefixtures("no_grad")
+def test_bf16_in_groups_of_heads_is_close_to_fp32(at_once, shape, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(multihead, "SCORES_AT_ONCE", at_once)
+    attention, x, bias = SelfAttention(12, 3), torch.randn(2, 6, 12), shape and 3 * torch.randn(shape)
+    exact = attention(x, bias)
+    assert_close(attention.bfloat16()(x.bfloat16(), bias).float(), exact, atol=0.03, rtol=0)

@@ -96,3 +96,12 @@ def test_the_limit_on_a_line(tmp_path):
     os.truncate(path, 2**36)  # sparse: reading it all would exhaust memory
     with pytest.raises(UserError, match=r"text:2: .*limit of 16 MiB"):
         read_table(path)
+
+
+def test_a_table_of_many_blocks_keeps_its_lines_and_their_numbers(tmp_path):
+    table, path = {f"{n:05}": "word " * (n % 9) + "end" for n in range(9000)}, tmp_path / "text"
+    write_table(path, table)
+    assert read_table(path) == table
+    path.write_text(path.read_text() + "\n00007 again")
+    with pytest.raises(UserError, match="text:9002: id 00007"):
+        read_table(path)

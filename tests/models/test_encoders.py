@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from asrtool.models.layers import Dropout, MaskedBatchNorm
+from asrtool.models import layers
+from asrtool.models.layers import Dropout, MaskedBatchNorm, TimeConv
 from asrtool.tensors import Padded
 from tests.tiny import BINS, ENCODERS, SUBSAMPLERS, alone, random_frames, targets_of, tiny_model
 
@@ -31,6 +32,23 @@ def test_output_depends_on_neither_batch_nor_padding(subsampler, encoder):
 def test_the_encoder_itself_ignores_garbage(encoder):
     module, frames = tiny_model(encoder=encoder).encoder, random_frames([12, 5], BINS)
     assert_close(alone(module(frames), 1).values, module(alone(frames, 1)).values, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.usefixtures("no_grad")
+def test_decoding_in_groups_changes_nothing(encoder, monkeypatch):
+    module, frames = tiny_model(encoder=encoder).encoder, random_frames([9, 41, 7, 30, 8], BINS)
+    whole = module(frames)
+    monkeypatch.setattr(layers, "VALUES_AT_ONCE", 30 * module.dim)
+    assert_close(module(frames).zero_padding(), whole.zero_padding(), atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize("grad", [False, True])
+def test_time_convolution_is_torchs_in_either_layout(groups, grad):
+    conv, x = TimeConv(4, 4, 3, stride=2, dilation=2, groups=groups), torch.randn(2, 9, 4, requires_grad=grad)
+    expected = torch.conv1d(x.transpose(1, 2), conv.weight, conv.bias, 2, 2, 2, groups).transpose(1, 2)
+    assert_close(conv(x, torch.ones(2, 9, dtype=torch.bool)), expected)
 
 
 @every_pair

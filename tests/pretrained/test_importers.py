@@ -9,6 +9,7 @@ from asrtool import Recognizer, UserError
 from asrtool.data.tables import read_table
 from asrtool.decoding import DecodeConfig, search
 from asrtool.features.spectral import compute_features
+from asrtool.modeldir import save_system
 from asrtool.pretrained import files_of, load_model
 from asrtool.tensors import pad
 from tests.pretrained.sources import TOKENS, audio
@@ -41,6 +42,24 @@ def predictions(head, tokens):
         prediction, state = head.predict(torch.tensor([[token]]), state)
         rows.append(prediction[0, 0])
     return torch.stack(rows)
+
+
+@pytest.mark.parametrize("name", ["parakeet_ctc", "parakeet_tdt", "whisper"])
+def test_half_precision_weights_are_converted_only_to_the_precision_in_use(name, checkpoint, tmp_path):
+    def halve(_, weights):
+        weights.update({key: values.half() for key, values in weights.items()})
+
+    exact = encode(load_model(checkpoint(name).rename(tmp_path / "exact")))
+    folder = checkpoint(name, halve)
+    assert all(
+        weight.dtype == torch.float16 for weight in load_model(folder).model.encoder.blocks.parameters()
+    )
+    save_system(load_model(folder), tmp_path / "imported")
+    for model in (folder, tmp_path / "imported"):
+        recognizer = Recognizer.load(model, "cpu", "fp32")
+        found = encode(recognizer.system)
+        assert_close(found.zero_padding(), exact.zero_padding(), atol=0.02, rtol=0)
+        assert recognizer.transcribe(audio()).seconds > 0
 
 
 @pytest.mark.parametrize("name", CASES)
