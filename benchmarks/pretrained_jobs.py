@@ -5,11 +5,14 @@ The input is the LibriSpeech test-other of --data. Run as a script, this file is
 
 import os
 import sys
+from collections import ChainMap
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from harness import ASRTOOL, Comparison, Missing, Process, Row, Setting, same_items
+from harness import ASRTOOL, Comparison, Failed, Missing, Process, Row, Setting, same_items
 
 WHISPER, BEAM = "openai/whisper-base", 5
 # The fastest of the sizes tried on two cores.
@@ -36,24 +39,32 @@ def transformers_parakeet(name: str, device: str, *paths: str) -> dict[str, str]
 
 
 def faster_whisper_texts(folder: str, device: str, mode: str, *paths: str) -> dict[str, str]:
-    """With one pass of the beam and no times, voice detection or fallback, which would all add work."""
+    """A worker for each core, and no times, voice detection or fallback, which would all add work."""
     sys.modules["torch"] = sys.modules["transformers"] = None  # CTranslate2 imports them if it can
     import numpy as np
     from faster_whisper import BatchedInferencePipeline, WhisperModel, decode_audio
 
-    model = WhisperModel(folder, device, compute_type="int8", cpu_threads=len(os.sched_getaffinity(0)))
+    workers = len(os.sched_getaffinity(0)) if device == "cpu" else 1
+    model = WhisperModel(folder, device, compute_type="int8", cpu_threads=1, num_workers=workers)
     options = {"language": "en", "beam_size": BEAM, "without_timestamps": True, "temperature": 0}
-    audio = [decode_audio(path) for path in paths]
-    if mode == "single":
-        texts = [" ".join(part.text for part in model.transcribe(one, **options)[0]) for one in audio]
-        return dict(zip(paths, texts, strict=True))
-    # It batches the clips of one recording, so the files are joined.
-    edges = np.cumsum([0, *map(len, audio)]) / 16000
-    clips = [{"start": start, "end": end} for start, end in pairwise(edges)]
-    parts, _ = BatchedInferencePipeline(model).transcribe(
-        np.concatenate(audio), clip_timestamps=clips, batch_size=FASTER_WHISPER_BATCH, **options
-    )
-    return dict(zip(paths, (part.text for part in parts), strict=True))
+
+    def single(path: str) -> dict[str, str]:
+        return {path: " ".join(part.text for part in model.transcribe(path, **options)[0])}
+
+    def batched(share: Sequence[str]) -> dict[str, str]:
+        """It batches the clips of one recording, so the files are joined."""
+        audio = [decode_audio(path) for path in share]
+        edges = np.cumsum([0, *map(len, audio)]) / 16000
+        clips = [{"start": start, "end": end} for start, end in pairwise(edges)]
+        parts, _ = BatchedInferencePipeline(model).transcribe(
+            np.concatenate(audio), clip_timestamps=clips, batch_size=FASTER_WHISPER_BATCH, **options
+        )
+        return dict(zip(share, (part.text for part in parts), strict=True))
+
+    ordered = sorted(paths, key=os.path.getsize, reverse=True)
+    with ThreadPoolExecutor(workers) as pool:
+        shares = [ordered[n::workers] for n in range(workers)]
+        return dict(ChainMap(*(pool.map(single, ordered) if mode == "single" else pool.map(batched, shares))))
 
 
 def read_texts(output: str) -> dict[str, str]:
@@ -87,7 +98,7 @@ def _download(name: str) -> str:
     located = Process([sys.executable, "-c", f"import asrtool.pretrained as p; print(p.locate('{name}'))"])
     try:
         return located.run().output[0]
-    except Exception:
+    except Failed:
         raise Missing(f"needs {name}, which could not be downloaded") from None
 
 
@@ -113,7 +124,10 @@ def whisper(setting: Setting) -> Comparison:
     Process([*converter, "--output_dir", converted, "--quantization", "int8", *copied]).run()
     options = ["--beam", BEAM, "--language", "en", "--device", setting.device]
     peer = [python, __file__, "faster_whisper_texts", converted, setting.device]
-    peers = {"faster-whisper, int8, batched": Process([*peer, "batched", *paths], read_texts)}
+    peers = {
+        f"faster-whisper, int8, {mode}": Process([*peer, mode, *paths], read_texts)
+        for mode in ("single", "batched")
+    }
     sides = {"asrtool": Process([*ASRTOOL, "decode", WHISPER, *paths, *options], read_texts), **peers}
     row = Row(
         "whisper-base, beam 5, whole process", "asrtool", tuple(peers), 1, partial(_agreement, references)
