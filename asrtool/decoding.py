@@ -12,14 +12,15 @@ from asrtool.config import Config, Fraction
 from asrtool.errors import UserError
 from asrtool.models.model import Model
 from asrtool.models.prompt import PromptedDecoder
-from asrtool.search import hotwords
 from asrtool.search.beam import Hypothesis, Scorer, Weighted, beam_search, score_transcripts, shortlist_size
 from asrtool.search.ctc import CtcPrefixScorer, greedy_ctc
+from asrtool.search.hotwords import CANDIDATES, HotwordScorer
 from asrtool.search.surprise import ExcessSurprise
 from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
 from asrtool.tensors import Padded, pad
 
 JOINT_CTC_WEIGHT = 0.3
+DECODER_HOTWORD_SHARE = 0.7  # of the boost, for a decoder alone, which is not bound to account for each frame
 
 Lists = list[list[Hypothesis]]  # each utterance's hypotheses, best first
 Member = tuple[Model, Padded]  # a model of an ensemble, and its encoder's output
@@ -30,7 +31,7 @@ class DecodeConfig(Config):
     beam: int = Field(default=10, ge=1, le=1000)
     ctc_weight: Fraction | None = None  # JOINT_CTC_WEIGHT, when the model has CTC and another head
     lm_weight: NonNegativeFloat = 0.3  # of a language model's score, when there is one
-    hotword_boost: NonNegativeFloat = 1  # added to the score for each letter of a hotword
+    hotword_boost: NonNegativeFloat = 1  # multiplies the hotwords' bonuses
     nbest: PositiveInt = 1
     penalty: float = 0  # added to the score for each token: above zero favours longer output
     per_token: bool = False  # rank the beam's results by their mean score, not their sum
@@ -59,7 +60,7 @@ class Fusion:
 
     token_lm: Scorer | None = None
     word_lm: Callable[[Sequence[Sequence[int]]], list[float]] | None = None  # of whole transcripts
-    hotwords: Scorer | None = None
+    hotwords: HotwordScorer | None = None
     ensemble: tuple[Model, ...] = ()  # the other models
 
     @property
@@ -162,6 +163,8 @@ def _scorers(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) ->
         for name, weight in _head_weights(model, config).items():
             weighted = Weighted(_head_scorer(model, name, config), weight / len(members), encoded=encoded)
             (ctcs if name == "ctc" else heads).append(weighted)
+    if not ctcs and not any(model.transducer for model, _ in members):
+        config = config.model_copy(update={"hotword_boost": DECODER_HOTWORD_SHARE * config.hotword_boost})
     fused = _fused_scorers(config, fusion)
     if not heads:
         return [*ctcs, *fused]
@@ -186,8 +189,8 @@ def _fused_scorers(config: DecodeConfig, fusion: Fusion) -> list[Weighted]:
         scorers.append(Weighted(ExcessSurprise(fusion.token_lm), config.lm_weight))
     if fusion.hotwords is not None and config.hotword_boost:
         # The search waits for one more phrase. To wait for any number would seek out loops of them.
-        headroom = config.hotword_boost * hotwords.MOST_LETTERS
-        candidates = max(hotwords.CANDIDATES, shortlist_size(config.beam))
+        headroom = config.hotword_boost * fusion.hotwords.greatest
+        candidates = max(CANDIDATES, shortlist_size(config.beam))
         scorers.append(Weighted(fusion.hotwords, config.hotword_boost, candidates, headroom=headroom))
     return scorers
 

@@ -19,7 +19,7 @@ from asrtool.modeldir import OWN_LM, TUNED, System
 from asrtool.models.model import Model
 from asrtool.pretrained import files_of, load_model, locate
 from asrtool.quantize import set_precision
-from asrtool.search.hotwords import HotwordScorer, can_spell
+from asrtool.search.hotwords import HotwordScorer, count_tokens
 
 log = logging.getLogger(__name__)
 
@@ -117,14 +117,15 @@ class Requests:
 
     def _build_hotwords(self, phrases: tuple[str, ...]) -> HotwordScorer:
         system = self.system
-        unspelt = [phrase for phrase in phrases if not can_spell(system.tokenizer, phrase)]
+        counts = {phrase: count_tokens(system.tokenizer, phrase) for phrase in phrases}
+        unspelt = [phrase for phrase in phrases if not counts[phrase]]
         cause = f"this model's tokens cannot spell {name_some([repr(phrase) for phrase in unspelt], 20)}"
         remedy = "write them as its transcripts would, with numbers in words"
         if len(unspelt) == len(phrases):
             raise UserError(f"hotwords: {cause}; {remedy}")
         if unspelt:
             log.warning(f"hotwords: {cause}, which are left out; {remedy}")
-        spelt = set(phrases) - set(unspelt)
+        spelt = {phrase: count for phrase, count in counts.items() if count}
         return HotwordScorer.build(spelt, system.tokenizer, system.config.tokens.kind, system.model.device)
 
     def _load_lm(self, path: Path, stamp: object) -> dict[str, Any]:

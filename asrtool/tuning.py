@@ -6,16 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
+from typing import Self
 
 import torch
+from tqdm import tqdm
 
 from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance
 from asrtool.decoding import JOINT_CTC_WEIGHT, search
+from asrtool.modeldir import System
 from asrtool.recognizer import Recognizer
 from asrtool.request import Request
 from asrtool.scoring.rules import Rules
-from asrtool.scoring.scores import Score, Totals
+from asrtool.scoring.scores import Score
 from asrtool.tensors import Padded
 
 log = logging.getLogger(__name__)
@@ -82,10 +85,48 @@ def _settle(found: dict[float, int], default: float) -> float:
     return min(good, key=lambda value: abs(value - default))
 
 
+Piece = tuple[str, int]  # its utterance's id, and its first frame
+
+
 @dataclass(frozen=True)
-class _Batch:
-    pieces: list[tuple[str, int]]  # each row's utterance and first frame
-    encoded: list[Padded]  # by each model
+class EncodedSet:
+    """Utterances that are ready to be searched many times."""
+
+    system: System
+    references: dict[str, str]  # by id
+    batches: list[tuple[list[Piece], list[Padded]]]  # the rows, and each model's encoder output
+
+    @classmethod
+    def of(
+        cls, recognizer: Recognizer, utterances: Sequence[Utterance], request: Request, options: ReadOptions
+    ) -> Self:
+        references: dict[str, str] = {}
+        batches = []
+        for planned in tqdm(
+            recognizer.plan(utterances, request, options), "encode", leave=False, disable=None
+        ):
+            cut = recognizer.cut(planned, request, options)
+            references |= {utterance.id: utterance.text or "" for utterance in planned if utterance.id in cut}
+            spans = [(key, span) for key, (_, found) in cut.items() for span in found]
+            for batch in recognizer.batches([span.stop - span.start for _, span in spans], request):
+                chosen = (spans[index] for index in batch)
+                rows = {(key, span.start): cut[key][0].features(span) for key, span in chosen}
+                rows = dict(compress(rows.items(), recognizer.gives_frames(list(rows.values()), request)))
+                if rows:
+                    batches.append((list(rows), recognizer.encode_by_all(list(rows.values()), request)))
+        return cls(recognizer.system, references, batches)
+
+    def transcribe(self, request: Request) -> list[str]:
+        """In the order of the references."""
+        heard: dict[Piece, str] = {}
+        for pieces, (encoded, *others) in self.batches:
+            lists = search(self.system.model, encoded, request, request.fusion, others)
+            for piece, found in zip(pieces, lists, strict=True):
+                heard[piece] = self.system.tokenizer.decode(found[0].tokens) if found else ""
+        texts: dict[str, list[str]] = {key: [] for key in self.references}
+        for (key, _), text in sorted(heard.items()):
+            texts[key] += text.split()
+        return [" ".join(words) for words in texts.values()]
 
 
 @torch.inference_mode()
@@ -98,59 +139,30 @@ def tune(
     options: ReadOptions,
 ) -> Weights:
     """The best values of the weights that this search has, apart from the `fixed` ones."""
-    system, fusion = recognizer.system, request.fusion
-    references, batches = _encode(recognizer, utterances, request, options)
-    start = {"lm_weight": request.lm_weight} if fusion.has_lm else {}
-    if any(model.ctc and (model.decoder or model.transducer) for model in (system.model, *fusion.ensemble)):
+    start = {"lm_weight": request.lm_weight} if request.fusion.has_lm else {}
+    models = (recognizer.system.model, *request.fusion.ensemble)
+    if any(model.ctc and (model.decoder or model.transducer) for model in models):
         start["ctc_weight"] = JOINT_CTC_WEIGHT if request.ctc_weight is None else request.ctc_weight
     start["penalty"] = request.penalty
     start = {name: value for name, value in start.items() if name not in fixed}
-    trials: dict[tuple[float, ...], Totals] = {}
+    if not start:
+        return {}
+    dev = EncodedSet.of(recognizer, utterances, request, options)
+    rates = {}
 
     def errors_of(weights: Weights) -> int:
-        config, heard = request.model_copy(update=weights), {}
-        for batch in batches:
-            lists = search(system.model, batch.encoded[0], config, fusion, batch.encoded[1:])
-            for piece, found in zip(batch.pieces, lists, strict=True):
-                heard[piece] = system.tokenizer.decode(found[0].tokens) if found else ""
-        texts: dict[str, list[str]] = {key: [] for key in references}
-        for piece in sorted(heard):
-            texts[piece[0]].append(heard[piece])
-        hypotheses = [" ".join(parts) for parts in texts.values()]
-        totals = Score("", list(references), list(references.values()), hypotheses, rules).totals
-        trials[tuple(weights.values())] = totals
+        heard = dev.transcribe(request.model_copy(update=weights))
+        totals = Score("", list(dev.references), list(dev.references.values()), heard, rules).totals
+        rates[tuple(weights.values())] = totals.rate
         log.info(_row([*(f"{value:g}" for value in weights.values()), totals.errors, f"{totals.rate:.2f}"]))
         return totals.errors
 
-    if start:
-        log.info(_row([*start, "errors", f"%{rules.label}"]))
+    log.info(_row([*start, "errors", f"%{rules.label}"]))
     chosen = choose_weights(errors_of, start)
-    if start:
-        before, after = (trials[tuple(weights.values())] for weights in (start, chosen))
-        log.info(f"%{rules.label} {before.rate:.2f} -> {after.rate:.2f} on {len(references)} utterances")
+    before, after = (rates[tuple(weights.values())] for weights in (start, chosen))
+    log.info(f"%{rules.label} {before:.2f} -> {after:.2f} on {len(dev.references)} utterances")
     return chosen
 
 
 def _row(cells: Sequence[object]) -> str:
     return "".join(f"{cell:>12}" for cell in cells)
-
-
-def _encode(
-    recognizer: Recognizer, utterances: Sequence[Utterance], request: Request, options: ReadOptions
-) -> tuple[dict[str, str], list[_Batch]]:
-    """The references by id, and the encoded pieces of their audio."""
-    references: dict[str, str] = {}
-    batches = []
-    for planned in recognizer.plan(utterances, request, options):
-        cut = recognizer.cut(planned, request, options)
-        references |= {utterance.id: utterance.text or "" for utterance in planned if utterance.id in cut}
-        pieces = [(key, source, span) for key, (source, spans) in cut.items() for span in spans]
-        for batch in recognizer.batches([span.stop - span.start for *_, span in pieces], request):
-            rows = {
-                (key, span.start): source.features(span) for key, source, span in (pieces[i] for i in batch)
-            }
-            audible = recognizer.gives_frames(list(rows.values()), request)
-            rows = dict(compress(rows.items(), audible))
-            if rows:
-                batches.append(_Batch(list(rows), recognizer.encode_by_all(list(rows.values()), request)))
-    return references, batches

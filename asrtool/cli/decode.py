@@ -44,7 +44,7 @@ def decode(
     hotwords: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Favour these words or phrases, one a line.")
     ] = None,
-    hotword_boost: Annotated[float | None, typer.Option(help="Added for each letter of a hotword.")] = None,
+    hotword_boost: Annotated[float | None, typer.Option(help="Multiplies the hotwords' bonuses.")] = None,
     ensemble: Ensemble = None,
     nbest: Annotated[
         int | None, typer.Option(help="Give this many hypotheses, as `id rank score text`.")

@@ -5,9 +5,10 @@ in any case and in any division into tokens. N is the number of its nodes, A of 
 length of the longest token.
 """
 
+import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -18,14 +19,18 @@ from torch import Tensor
 from asrtool.data.tokens import SPACE, WORD_START, Tokenizer
 from asrtool.tensors import Padded, inherit
 
-MOST_LETTERS = 8  # that earn a bonus in one phrase: more would pay for writing a long one that is not said
-WIDE_LETTERS = 3  # a Chinese character, a kana or a Hangul syllable counts as so many
+# A bonus makes up for how little the model expects a phrase, which goes with the log-probability of guessing
+# its tokens. A fixed bonus that lifts a rare name would make a model of a few words write nothing else.
+SHARE_OF_GUESS = 0.3
+MOST_PER_BYTE = 1.0  # a short phrase sounds like many others
+MOST_BONUS = 8.0  # more would pay for writing a long phrase that is not said
 # Each phrase of a long list is less likely to be said, and more words sound like one, so the bonus shrinks.
 SHORT_LIST, SHRINKING = 200, 0.25
 CANDIDATES = 48  # of a hypothesis's next tokens are scored; the rest are too unlikely for a bonus to save
 
 GAP = b" "  # between words, whether by spaces or by punctuation
 NO_LETTER = b"\xff"  # UTF-8 never has it, so it ends every match
+START = 1  # the node after a gap
 PADDING, OTHER = 0, 1  # symbols: for no byte, and for the bytes that are in no phrase
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana and Chinese characters. Their words have no marked edges.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
@@ -46,13 +51,19 @@ def fold(text: str, kind: str = "") -> str:
     return unicodedata.normalize("NFD" if kind == "grapheme" else "NFC", folded)
 
 
-def can_spell(tokenizer: Tokenizer, phrase: str) -> bool:
-    def can_spell_word(word: str) -> bool:
-        cases = (word, word.lower(), word.upper(), word.capitalize())
-        return any(fold(tokenizer.decode(tokenizer.encode(case))) == fold(word) for case in cases)
+def count_tokens(tokenizer: Tokenizer, phrase: str) -> int:
+    """The fewest tokens that spell the phrase in some case, or 0 if none do."""
+
+    def count(*spellings: str) -> int:
+        encoded = {text: tokenizer.encode(text) for text in spellings}
+        return min(
+            (len(ids) for text, ids in encoded.items() if fold(tokenizer.decode(ids)) == fold(text)),
+            default=0,
+        )
 
     words = _without_punctuation(phrase).split()
-    return bool(words) and (all(map(can_spell_word, words)) or can_spell_word(phrase))
+    counts = [count(word.lower(), word.upper(), word.capitalize()) or count(word) for word in words]
+    return sum(counts) if all(counts) else count(phrase, phrase.lower(), phrase.upper())
 
 
 def _spell_tokens(tokenizer: Tokenizer, kind: str) -> list[bytes]:
@@ -78,17 +89,11 @@ def _spell_tokens(tokenizer: Tokenizer, kind: str) -> list[bytes]:
     return spellings
 
 
-def _pattern(phrase: str) -> list[tuple[int, int]]:
-    """The bytes to match for a folded phrase, each with the letters that it adds."""
-    before = "" if _UNSPACED.match(phrase[0]) else " "
-    after = "" if _UNSPACED.match(phrase[-1]) or _HANGUL.match(phrase[-1]) else " "
-    pattern = []
-    for char in before + phrase + after:
-        is_wide = char >= "\u3040" and (_UNSPACED.match(char) or _HANGUL.match(char))
-        letters = 0 if char == " " else WIDE_LETTERS if is_wide else 1
-        *first, last = char.encode()
-        pattern += [*((byte, 0) for byte in first), (last, letters)]
-    return pattern
+def _pattern(phrase: str) -> bytes:
+    """A folded phrase, with the gaps that must be around it."""
+    before = b"" if _UNSPACED.match(phrase[0]) else GAP
+    after = b"" if _UNSPACED.match(phrase[-1]) or _HANGUL.match(phrase[-1]) else GAP
+    return before + phrase.encode() + after
 
 
 class _Trie(NamedTuple):
@@ -98,28 +103,31 @@ class _Trie(NamedTuple):
     byte: np.ndarray  # that leads from the parent
     depth: np.ndarray
     earned: np.ndarray  # by the phrase that ends here
-    lent: np.ndarray  # for the letters since the root, or since the last whole phrase on the way
+    lent: np.ndarray  # for the bytes so far, less what a whole phrase on the way has earned
 
 
-def _build_trie(phrases: Iterable[str]) -> _Trie:
-    nodes: dict[tuple[int, int], int] = {}
-    rows = [[0, 0, 0, 0, 0]]
-    # Sorted, a phrase comes before those that begin with it. The lone gap is where a hypothesis starts.
-    for pattern in [[(GAP[0], 0)], *sorted(map(_pattern, phrases))]:
-        node = letters = paid = 0
-        for depth, (byte, added) in enumerate(pattern, 1):
-            letters = min(letters + added, MOST_LETTERS)
+def _build_trie(bonuses: Mapping[bytes, float]) -> _Trie:
+    nodes = {(0, GAP[0]): START}
+    edges, earned, lent = [(0, 0, 0), (0, GAP[0], 1)], [0.0, 0.0], [0.0, 0.0]
+    for pattern, bonus in sorted(bonuses.items()):  # a phrase comes before those that begin with it
+        node, paid, first = 0, 0.0, pattern.startswith(GAP)
+        for depth, byte in enumerate(pattern, 1):
             if (node, byte) not in nodes:
-                nodes[node, byte] = len(rows)
-                rows.append([node, byte, depth, 0, letters - paid])
+                nodes[node, byte] = len(edges)
+                edges.append((node, byte, depth))
+                earned.append(0)
+                lent.append(0)
             node = nodes[node, byte]
-            paid = rows[node][3] or paid
-        rows[node][3:] = letters, 0
-    return _Trie(*np.array(rows).T)
+            paid += earned[node]
+            if depth < len(pattern):
+                lent[node] = max(lent[node], bonus * (depth - first) / len(pattern.strip()) - paid)
+        earned[node] = bonus
+    parents, last_bytes, depths = np.array(edges).T
+    return _Trie(parents, last_bytes, depths, np.array(earned), np.array(lent))
 
 
 def _build_tables(trie: _Trie, symbol_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The next node and the bonus in letters, [N, A] each, with the failure links already followed."""
+    """The next node and the bonus, [N, A] each, with the failure links already followed."""
     symbol, earned = symbol_of[trie.byte], trie.earned.copy()
     moves = np.zeros((len(symbol), symbol_of.max() + 1), np.int32)
     for depth in range(1, trie.depth.max() + 1):
@@ -139,7 +147,7 @@ def _build_tables(trie: _Trie, symbol_of: np.ndarray) -> tuple[np.ndarray, np.nd
 
 @dataclass(frozen=True)
 class HotwordScorer:
-    """Gives 1 for each letter of each phrase in a hypothesis. A state is the nodes [B, K].
+    """Gives each phrase's bonus each time that a hypothesis has it. A state is the nodes [B, K].
 
     The bonus is lent as the letters come, which keeps a phrase in the beam, and taken back if it fails.
     """
@@ -147,24 +155,30 @@ class HotwordScorer:
     spellings: Tensor  # [V, L], symbols
     moves: Tensor  # [N, A]
     bonuses: Tensor  # [N, A]
+    greatest: float  # of the phrases' bonuses
 
     @classmethod
-    def build(cls, phrases: Iterable[str], tokenizer: Tokenizer, kind: str, device: torch.device) -> Self:
-        """`kind` is that of the tokens' config."""
-        folded = {fold(phrase, kind).strip() for phrase in phrases}
-        trie, tokens = _build_trie(folded), _spell_tokens(tokenizer, kind)
+    def build(cls, phrases: Mapping[str, int], tokenizer: Tokenizer, kind: str, device: torch.device) -> Self:
+        """`phrases` gives each one's `count_tokens`. `kind` is that of the tokens' config."""
+        counts = {_pattern(fold(phrase, kind).strip()): count for phrase, count in phrases.items()}
+        per_token = SHARE_OF_GUESS * math.log(tokenizer.vocabulary.size)
+        scale = min(1, SHORT_LIST / len(counts)) ** SHRINKING
+        bonuses = {
+            pattern: scale * min(per_token * count, MOST_PER_BYTE * len(pattern.strip()), MOST_BONUS)
+            for pattern, count in counts.items()
+        }
+        trie, tokens = _build_trie(bonuses), _spell_tokens(tokenizer, kind)
         used = np.unique(trie.byte[1:])
         symbol_of = np.full(256, OTHER)
         symbol_of[used] = OTHER + 1 + np.arange(len(used))
         lengths = np.array([len(token) for token in tokens])
         spellings = np.full((len(tokens), lengths.max()), PADDING, np.int32)
         spellings[np.arange(lengths.max()) < lengths[:, None]] = symbol_of[list(b"".join(tokens))]
-        moves, bonuses = _build_tables(trie, symbol_of)
-        bonuses *= min(1, SHORT_LIST / len(folded)) ** SHRINKING
-        return cls(*(torch.from_numpy(table).to(device) for table in (spellings, moves, bonuses)))
+        tables = [torch.from_numpy(x).to(device) for x in (spellings, *_build_tables(trie, symbol_of))]
+        return cls(tables[0], tables[1], tables[2], float(trie.earned.max()))
 
     def start(self, encoded: Padded, beam: int) -> Tensor:
-        return self.moves.new_ones(len(encoded.lengths), beam)
+        return self.moves.new_full((len(encoded.lengths), beam), START)
 
     def score(self, state: Tensor, shortlist: Tensor | None) -> Tensor:
         if shortlist is None:
