@@ -1,6 +1,5 @@
 """`asrtool score`"""
 
-import gc
 import logging
 from pathlib import Path
 from typing import Annotated, Literal
@@ -67,7 +66,6 @@ def score(
     from asrtool.scoring.scores import score_system
     from asrtool.scoring.summary import add_statistics, format_json, format_lines, summarise
 
-    gc.set_threshold(1_000_000)  # scoring makes many objects and no cycles
     if out:
         from asrtool.scoring.details import protect_inputs
 
