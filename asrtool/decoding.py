@@ -20,7 +20,7 @@ from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
 from asrtool.tensors import Padded, pad
 
 JOINT_CTC_WEIGHT = 0.3
-DECODER_HOTWORD_SHARE = 0.7  # of the boost, for a decoder alone, which is not bound to account for each frame
+DECODER_HOTWORD_SHARE = 0.6  # of the boost, for a decoder alone, which is not bound to account for each frame
 
 Lists = list[list[Hypothesis]]  # each utterance's hypotheses, best first
 Member = tuple[Model, Padded]  # a model of an ensemble, and its encoder's output

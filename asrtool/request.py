@@ -41,6 +41,8 @@ class Request(DecodeConfig):
 
 def read_hotwords(path: Path) -> list[str]:
     """A phrase a line. Commas, semicolons and tabs part phrases too."""
+    if not path.exists():
+        raise UserError(f"{path}: no such file of hotwords; name one, or in Python give phrases as a list")
     return [phrase for line in read_lines(path) for phrase in re.split("[,;\t，、；]", line)]
 
 

@@ -81,7 +81,8 @@ def _settle(found: dict[float, int], default: float) -> float:
         for place, value in enumerate(found)
         if found[value] < ceiling
     }
-    good = [value for value in smooth if smooth[value] <= min(smooth.values()) + _noise(best)]
+    enough = min(smooth.values()) + max(1, _noise(best) / 2)  # smoothing has taken some of the noise
+    good = [value for value in smooth if smooth[value] <= enough]
     return min(good, key=lambda value: abs(value - default))
 
 

@@ -21,7 +21,7 @@ from asrtool.tensors import Padded, inherit
 
 # A bonus makes up for how little the model expects a phrase, which goes with the log-probability of guessing
 # its tokens. A fixed bonus that lifts a rare name would make a model of a few words write nothing else.
-SHARE_OF_GUESS = 0.3
+SHARE_OF_GUESS = 0.4
 MOST_PER_BYTE = 1.0  # a short phrase sounds like many others
 MOST_BONUS = 8.0  # more would pay for writing a long phrase that is not said
 # Each phrase of a long list is less likely to be said, and more words sound like one, so the bonus shrinks.
