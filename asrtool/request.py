@@ -43,7 +43,10 @@ def read_hotwords(path: Path) -> list[str]:
     """A phrase a line. Commas, semicolons and tabs part phrases too."""
     if not path.exists():
         raise UserError(f"{path}: no such file of hotwords; name one, or in Python give phrases as a list")
-    return [phrase for line in read_lines(path) for phrase in re.split("[,;\t，、；]", line)]
+    phrases = [phrase for line in read_lines(path) for phrase in re.split("[,;\t，、；]", line)]
+    if not any(map(str.strip, phrases)):
+        log.warning(f"{path}: the file is empty, so no hotwords are favoured")
+    return phrases
 
 
 def files_at(path: Path) -> list[Path]:
