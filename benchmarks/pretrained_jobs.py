@@ -15,7 +15,7 @@ from pathlib import Path
 from harness import ASRTOOL, Comparison, Failed, Missing, Process, Row, Setting, same_items
 
 WHISPER, BEAM = "openai/whisper-base", 5
-# The fastest of the sizes tried on two cores.
+# On a CPU, transformers is as fast with other batch sizes and with eager attention.
 TRANSFORMERS_BATCH, FASTER_WHISPER_BATCH = 4, 8
 
 

@@ -31,6 +31,7 @@ from asrtool.models.layers import (
 from asrtool.tensors import Padded, inherit
 
 CACHE_STEPS = 16  # the self-attention cache starts with room for this many steps, and doubles when full
+EXACT_LOGITS = 8  # the likeliest tokens, whose logits a tied decoder in bf16 works out again in fp32
 
 
 class _StackConfig(AttentionStackConfig):
@@ -161,7 +162,15 @@ class TransformerDecoder(Decoder):
 
     def _logits(self, x: Tensor) -> Tensor:
         x = self.norm(x)
-        return self.classifier(x) if self.classifier else F.linear(x, self.embedding.weight)
+        if self.classifier:
+            return self.classifier(x)
+        logits = F.linear(x, self.embedding.weight)
+        if self.embedding.weight.dtype == torch.float32:
+            return logits
+        # Whisper's logits are so large that bf16 rounds them to eighths, which decides near ties.
+        best = logits.topk(min(EXACT_LOGITS, logits.size(-1))).indices
+        exact = (self.embedding(best).float() * x[..., None, :]).sum(-1)
+        return logits.float().scatter_(-1, best, exact)
 
     def _sources(self, encoded: Padded) -> tuple[list[Memory], Tensor]:
         frames = encoded.zero_padding()
