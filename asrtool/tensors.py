@@ -41,10 +41,10 @@ def round_up(length: int, least_step: int) -> int:
     return max(-(-length // step), 1) * step
 
 
-def pad(sequences: Sequence[Tensor], least_step: int = 1) -> Padded:
+def pad(sequences: Sequence[Tensor], least_step: int = 1, least_size: int = 0) -> Padded:
     lengths = [len(sequence) for sequence in sequences]
-    first = sequences[0]
-    values = first.new_zeros(len(sequences), round_up(max(lengths), least_step), *first.shape[1:])
+    first, size = sequences[0], round_up(max(least_size, *lengths), least_step)
+    values = first.new_zeros(len(sequences), size, *first.shape[1:])
     for row, sequence in zip(values, sequences, strict=True):
         row[: len(sequence)] = sequence
     return Padded(values, torch.tensor(lengths))

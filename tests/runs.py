@@ -81,7 +81,7 @@ class Corpus:
 
         from asrtool.data.audio import ReadOptions
         from asrtool.training.experiment import prepare
-        from asrtool.training.loop import Trainer
+        from asrtool.training.trainer import Trainer
 
         settings = self.settings(*overrides)
         trainer = Trainer(*prepare(settings, self.train, self.dev, torch.device(device), ReadOptions()))

@@ -23,6 +23,7 @@ _RNN = {"kind": "rnn", "layers": 2, "dim": 6, "dropout": 0}
 SUBSAMPLERS = {
     "none": {"kind": "none"},
     "conv2d": {"kind": "conv2d", "channels": [3, 4]},
+    "conv2d_extra": {"kind": "conv2d", "channels": [3, 4], "extra": 1},
     "depthwise4": {"kind": "depthwise", "width": 4},
     "depthwise8": {"kind": "depthwise", "width": 4, "factor": 8},
     "vgg": {"kind": "vgg", "channels": [3, 4]},

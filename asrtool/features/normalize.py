@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from asrtool.tensors import Padded, zero_padding
 
-Normalization = Literal["global", "utterance_mean", "utterance", "none"]
+Normalization = Literal["global", "level", "utterance_mean", "utterance", "none"]
 LEAST_DEVIATION = 1e-2  # a bin that never changes must not be blown up
 
 
@@ -16,7 +16,8 @@ class Normalizer(nn.Module):
     """`global` uses the training set's mean and deviation, and `utterance` each utterance's own.
 
     `utterance_mean` takes away the utterance's mean, which is mostly its microphone and room, and divides
-    by the training set's deviation.
+    by the training set's deviation. `level` takes away only its loudness, one number, and then works as
+    `global` does: in a short utterance the mean spectrum is mostly the words themselves.
     """
 
     mean: Tensor  # [F]
@@ -37,6 +38,8 @@ class Normalizer(nn.Module):
             features = features.double()
             if self.kind == "utterance_mean":
                 features = features - features.mean(0)
+            elif self.kind == "level":
+                features = features - features.mean()
             moments += torch.stack([features.sum(0), features.square().sum(0)])
             count += len(features)
         mean, square = moments / count
@@ -50,6 +53,10 @@ class Normalizer(nn.Module):
         mean, deviation = self.mean, self.deviation
         if self.kind in ("utterance", "utterance_mean"):
             mean = zero_padding(features.values, mask).sum(1, keepdim=True) / count
+        elif self.kind == "level":
+            mean = (
+                mean + zero_padding(features.values.mean(2, keepdim=True), mask).sum(1, keepdim=True) / count
+            )
         centred = zero_padding(features.values - mean, mask)
         if self.kind == "utterance":
             deviation = (centred.square().sum(1, keepdim=True) / count).sqrt().clamp(min=LEAST_DEVIATION)

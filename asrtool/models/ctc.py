@@ -1,20 +1,23 @@
-"""The CTC head."""
+"""The CTC head, and a second one that spells."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from asrtool.config import Config
-from asrtool.data.tokens import Vocabulary
-from asrtool.tensors import Padded
+from asrtool.data.tokens import Tokenizer, Vocabulary
+from asrtool.tensors import Padded, pad
+
+LETTERS = 127  # classes for code points: enough to keep the letters of any one alphabet apart
 
 
 class CtcConfig(Config):
     weight: float = Field(default=0.3, gt=0, le=1)  # its share of the loss, when there is another head
+    spelling: NonNegativeFloat = 0  # the weight of a further loss, for spelling the transcript in letters
 
 
 def frames_needed(tokens: Sequence[int]) -> int:
@@ -36,3 +39,27 @@ class CtcHead(nn.Module):
         """[B]: minus the log-probability of each transcript."""
         log_probs = self(encoded).values.transpose(0, 1)
         return F.ctc_loss(log_probs, targets.values, encoded.lengths, targets.lengths, self.blank, "none")
+
+
+class SpellingHead(nn.Module):
+    """CTC over letters, for training alone. It shows that a rare token has the sounds of common ones."""
+
+    spellings: Tensor  # [V, letters of the longest token], padded with 0, the blank
+
+    def __init__(self, encoder_dim: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(encoder_dim, LETTERS + 1)
+
+    def learn_spellings(self, tokenizer: Tokenizer) -> None:
+        texts = (tokenizer.decode([token]).lower() for token in range(tokenizer.vocabulary.size))
+        rows = [[ord(letter) % LETTERS + 1 for letter in text if letter.isalnum()] for text in texts]
+        table = pad([torch.tensor(row, dtype=torch.long) for row in rows]).values
+        self.register_buffer("spellings", table.to(self.output.weight.device), persistent=False)
+
+    def loss(self, encoded: Padded, targets: Padded) -> Tensor:
+        """[B]. A transcript with more letters than frames counts for nothing here."""
+        letters = self.spellings[targets.values]  # [B, U, letters]
+        real = (letters > 0) & targets.mask()[..., None]
+        log_probs = self.output(encoded.values).log_softmax(-1, dtype=torch.float32).transpose(0, 1)
+        counts = real.sum((1, 2)).cpu()
+        return F.ctc_loss(log_probs, letters[real], encoded.lengths, counts, 0, "none", zero_infinity=True)

@@ -13,7 +13,7 @@ from asrtool.data.tokens import Vocabulary
 from asrtool.errors import UserError
 from asrtool.features.normalize import Normalization, Normalizer
 from asrtool.models.conformer import ConformerConfig, EBranchformerConfig
-from asrtool.models.ctc import CtcConfig, CtcHead, frames_needed
+from asrtool.models.ctc import CtcConfig, CtcHead, SpellingHead, frames_needed
 from asrtool.models.jasper import JasperConfig
 from asrtool.models.layers import Blocks
 from asrtool.models.rnn_decoder import RnnDecoderConfig
@@ -60,6 +60,7 @@ class Model(nn.Module):
         self.encoder = config.encoder.build(self.subsampler.dim)
         dim = self.encoder.dim
         self.ctc = CtcHead(dim, vocabulary) if config.ctc else None
+        self.speller = SpellingHead(dim) if config.ctc and config.ctc.spelling else None
         self.decoder = config.decoder.build(dim, vocabulary) if config.decoder else None
         self.transducer = TransducerHead(config.transducer, dim, vocabulary) if config.transducer else None
         for module in self.modules():
@@ -119,6 +120,8 @@ class Model(nn.Module):
     def losses(self, encoded: Padded, targets: Padded) -> dict[str, Tensor]:
         """Each head's loss and their weighted `loss`, summed over the batch so that batches add up."""
         weights = self.head_weights(self.config.ctc.weight if self.config.ctc else 0)
+        if self.config.ctc and self.speller:
+            weights["speller"] = self.config.ctc.spelling
         sums = {name: getattr(self, name).loss(encoded, targets).sum() for name in weights}
         return {"loss": sum(weights[name] * sums[name] for name in weights), **sums}
 

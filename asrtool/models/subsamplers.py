@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from asrtool.config import Config
@@ -150,10 +150,13 @@ class ConvConfig(_StagesConfig):
 
     kind: Literal["conv2d"] = "conv2d"
     channels: tuple[PositiveInt, ...] = (256, 256)
+    extra: NonNegativeInt = 0  # further 3x3 convolutions of stride 1, which help a small encoder
 
     def stages(self) -> list[Stage]:
         inputs = (1, *self.channels)
-        return [Stage(nn.Conv2d(a, b, 3, 2), "relu") for a, b in zip(inputs, self.channels, strict=False)]
+        convs = [nn.Conv2d(a, b, 3, 2) for a, b in zip(inputs, self.channels, strict=False)]
+        convs += [nn.Conv2d(inputs[-1], inputs[-1], 3, padding=1) for _ in range(self.extra)]
+        return [Stage(conv, "relu") for conv in convs]
 
 
 class DepthwiseConfig(_StagesConfig):

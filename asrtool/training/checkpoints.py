@@ -16,6 +16,7 @@ from asrtool.errors import UserError
 from asrtool.files import atomic_file
 from asrtool.modeldir import load_weights, save_weights
 from asrtool.training.config import TrainConfig
+from asrtool.training.splicing import Stretches
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Progress:
     seconds: float = 0  # spent on this epoch
     sums: dict[str, float] = field(default_factory=dict)  # this epoch's losses, and `tokens`
     history: list[dict[str, float]] = field(default_factory=list)  # a record for each finished epoch
+    stretches: list[Stretches] = field(default_factory=list)  # of each training utterance, for splicing
 
     def ranking(self, select_by: str) -> list[int]:
         """Finished epochs, best first. Of equals, the later is better."""

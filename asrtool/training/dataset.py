@@ -21,6 +21,7 @@ from asrtool.features.augment import NoiseMixer
 from asrtool.features.source import FeatureSource
 from asrtool.modeldir import System
 from asrtool.tensors import Padded, pad, round_up
+from asrtool.training.splicing import Splicer
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class Dataset:
     source: FeatureSource
     noise: NoiseMixer | None = None
     pin_memory: bool = False
+    splicer: Splicer | None = None
 
     def seconds(self) -> list[float]:
         return [example.frames * self.source.frame_seconds for example in self.examples]
@@ -72,11 +74,22 @@ class Dataset:
     def load(self, indices: Sequence[int], seed: Sequence[int] = ()) -> Batch:
         """A pure function of its arguments, so any thread may call it."""
         examples = [self.examples[index] for index in indices]
-        mix = partial(self.noise.mix, random=np.random.default_rng([*seed, *indices])) if self.noise else None
-        features = pad([self.source.read(example.utterance, mix) for example in examples], FRAME_STEP)
+        random = np.random.default_rng([*seed, *indices])
+        mix = partial(self.noise.mix, random=random) if self.noise else None
+
+        def read(index: int) -> Tensor:
+            return self.source.read(self.examples[index].utterance, mix)
+
+        rows = [
+            (self.splicer and self.splicer.splice(index, read, random)) or (read(index), example.tokens)
+            for index, example in zip(indices, examples, strict=True)
+        ]
+        # To the real utterances' length, so that splicing brings no new shapes.
+        longest = max(example.frames for example in examples)
+        features = pad([matrix for matrix, _ in rows], FRAME_STEP, longest)
         if self.pin_memory:
             features = features._replace(values=features.values.pin_memory())
-        targets = pad([torch.from_numpy(example.tokens).long() for example in examples], TOKEN_STEP)
+        targets = pad([torch.tensor(tokens, dtype=torch.long) for _, tokens in rows], TOKEN_STEP)
         return Batch([example.utterance for example in examples], features, targets)
 
     def sample_features(self) -> Iterator[Tensor]:

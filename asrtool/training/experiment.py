@@ -22,13 +22,15 @@ from asrtool.files import exclusive_use
 from asrtool.longform import PIECE_SECONDS
 from asrtool.modeldir import System, save_system
 from asrtool.models.model import Model
+from asrtool.timing import can_time_words
 from asrtool.training.checkpoints import REMEDY, Checkpoints, Progress, RunConfig
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset, report_dropped, select_examples
 from asrtool.training.finetune import choose_tokens, copy_weights, freeze
-from asrtool.training.loop import Loop, Trainer
+from asrtool.training.loop import Loop
 from asrtool.training.ranks import ALONE, Ranks
 from asrtool.training.records import Records
+from asrtool.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -145,8 +147,14 @@ def prepare(
         config, tokenizer, Model(config.model, config.features.dim, tokenizer.vocabulary).to(device)
     )
     search_weights(system.model, config.decode)
+    if config.augment.splice and not can_time_words(system.model):
+        raise UserError(
+            "augment.splice needs a CTC or transducer head to find the words; add --set augment.splice=null"
+        )
     if start:
         copy_weights(start, system)
+    if system.model.speller:
+        system.model.speller.learn_spellings(tokenizer)
     freeze(system.model, config.train.freeze)
 
     source, noise = FeatureSource(config.features, options), None

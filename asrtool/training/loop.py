@@ -9,19 +9,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Protocol
 
-import torch
 from tqdm import tqdm
 
-from asrtool.data.batches import shuffled_batches, sorted_batches
 from asrtool.data.parallel import cores, ordered_map
-from asrtool.decoding import DecodeConfig, search
 from asrtool.errors import UserError, name_some
-from asrtool.modeldir import System
-from asrtool.scoring import error_rate
 from asrtool.training.checkpoints import Checkpoints, Progress
-from asrtool.training.config import ExperimentConfig
-from asrtool.training.dataset import Batch, Dataset
-from asrtool.training.ranks import ALONE, Ranks
+from asrtool.training.dataset import Batch
+from asrtool.training.ranks import Ranks
 from asrtool.training.records import Records
 from asrtool.training.steps import Stepper
 from asrtool.training.stopping import StopRequest
@@ -168,58 +162,6 @@ class Loop(Stepper, ABC):
         return _means("dev", totals)
 
 
-class Trainer(Loop):
-    """Trains a speech model."""
-
-    size_key = "train.batch_seconds"
-    train_set: Dataset
-    dev_set: Dataset
-
-    def __init__(
-        self,
-        config: ExperimentConfig,
-        system: System,
-        train_set: Dataset,
-        dev_set: Dataset,
-        ranks: Ranks = ALONE,
-    ) -> None:
-        super().__init__(config, system.model, ranks)
-        self.tokenizer, self.train_set, self.dev_set = system.tokenizer, train_set, dev_set
-        limit, language = config.decode.max_length_ratio, config.decode.language
-        self.greedy = DecodeConfig(search="greedy", max_length_ratio=limit, language=language)
-
-    def batches(self, epoch: int) -> list[list[int]]:
-        seconds, padded = self.train_set.seconds(), self.train_set.padded_seconds()
-        return shuffled_batches(seconds, self.settings.batch_seconds, self.settings.seed, epoch, padded)
-
-    def name(self, index: int) -> str:
-        return self.train_set.examples[index].utterance.id
-
-    @torch.no_grad()
-    def evaluate(self) -> dict[str, float]:
-        """The dev set's losses, and its error rate under greedy search. A stop signal cuts it short."""
-        self.model.eval()
-        self.ranks.follow_leader(self.buffers)
-        sums: Counter[str] = Counter()
-        texts: list[tuple[str, str]] = []  # reference and hypothesis
-        for indices in self.ranks.share(sorted_batches(self.dev_set.seconds(), self.settings.batch_seconds)):
-            batch = self.dev_set.load(indices)
-            with self.autocast():
-                encoded = self.model.encode(batch.features.to(self.model.device))
-                losses = self.model.losses(encoded, batch.targets.to(self.model.device))
-                found = search(self.model, encoded, self.greedy)
-            sums.update({name: loss.item() for name, loss in losses.items()}, tokens=batch.count_tokens())
-            for utterance, ranked in zip(batch.utterances, found, strict=True):
-                texts.append(
-                    (utterance.text or "", self.tokenizer.decode(ranked[0].tokens if ranked else ()))
-                )
-            if self.stop.signal:
-                break
-        references, hypotheses = zip(*(pair for own in self.ranks.gather(texts) for pair in own), strict=True)
-        error = error_rate(references, hypotheses, self.settings.dev_unit)
-        return self.dev_means(sums) | {"dev_error": error}
-
-
 def _means(prefix: str, sums: Mapping[str, float]) -> dict[str, float]:
     return {f"{prefix}_{name}": total / sums["tokens"] for name, total in sums.items() if name != "tokens"}
 
@@ -228,7 +170,10 @@ def _end_epoch(progress: Progress, rate: float, dev: dict[str, float]) -> Progre
     record = {"epoch": progress.epoch, "steps": progress.total_steps, "lr": rate}
     record |= _means("train", progress.sums) | dev
     record |= {"skipped_steps": progress.skipped, "seconds": progress.seconds}
-    return Progress(progress.epoch + 1, 0, progress.total_steps, history=[*progress.history, record])
+    history = [*progress.history, record]
+    return Progress(
+        progress.epoch + 1, 0, progress.total_steps, history=history, stretches=progress.stretches
+    )
 
 
 def _report_bad_steps(bad_steps: list[list[str]], steps_an_epoch: int) -> None:

@@ -83,7 +83,8 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
     """Tables over the vocabulary, and filters of a single channel, do better under AdamW."""
-    return weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and not is_by_token(name)
+    is_table = is_by_token(name) or name.startswith("speller.")
+    return weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and not is_table
 
 
 def matching_weights(model: nn.Module, pattern: str, key: str) -> list[nn.Parameter]:

@@ -18,7 +18,7 @@ from asrtool.files import exclusive_use
 from asrtool.modeldir import load_weights
 from asrtool.training.checkpoints import Progress
 from asrtool.training.dataset import Dataset
-from asrtool.training.loop import Trainer
+from asrtool.training.trainer import Trainer
 from tests.runs import model_bytes
 
 

@@ -10,7 +10,7 @@ import time
 import pytest
 import torch
 
-from asrtool.training.loop import Trainer
+from asrtool.training.trainer import Trainer
 from tests.runs import finish, model_bytes, run_asrtool, start, wait_until
 
 SAVE_EACH_STEP = "train.checkpoint_minutes=0"

@@ -1,0 +1,113 @@
+"""New training utterances, spliced from phrases of one speaker's real ones.
+
+On a small corpus a model learns whole sentences by heart. Spliced ones have words in ever new company, so it
+must listen. The model that is being trained says where the words are.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrtool.features.augment import SpliceConfig
+from asrtool.modeldir import System
+from asrtool.search.beam import Hypothesis
+from asrtool.tensors import Padded
+from asrtool.timing import time_hypothesis
+from asrtool.transcript import join_words, split_words
+
+SURE = 0.2  # the least confidence of the words on both sides of a cut
+SMOOTHING = 7  # frames
+MIDDLE_PULL = 2  # a cut at a word's own mark must be this much quieter, in log energy, than one halfway
+DONORS = 4  # utterances that are read for one new one
+MISSES = 3  # phrases that do not fit, after which a new utterance is full
+
+Stretches = list[tuple[str, int]]  # the parts of an utterance: each one's text, and the frame after its last
+
+
+def is_time_to_cut(epochs_done: int) -> bool:
+    """After 2, 4, 8, ... epochs, since the model's idea of where the words are changes ever more slowly."""
+    return epochs_done > 1 and epochs_done.bit_count() == 1
+
+
+def cut_at_words(system: System, encoded: Padded, features: Tensor, tokens: Sequence[int]) -> Stretches:
+    """Cut features [T, F] at a quiet moment between each two words that the model is sure of."""
+    frame_seconds = system.config.features.frame_shift_ms / 1000
+    words = time_hypothesis(system, encoded, Hypothesis(tuple(tokens), 0), len(features) * frame_seconds)
+    energy = np.pad(features.logsumexp(1).numpy(), SMOOTHING // 2, "edge")
+    loudness = np.convolve(energy, np.full(SMOOTHING, 1 / SMOOTHING), "valid")
+    cuts = [(0, 0)]  # a word, and its first frame
+    for index, (before, after) in enumerate(pairwise(words), 1):
+        first = max(round(before.end / frame_seconds), cuts[-1][1] + 1)
+        stop = min(round(after.start / frame_seconds) + system.model.stride, len(features))
+        if first < stop and min(before.confidence or 0, after.confidence or 0) >= SURE:
+            costs = loudness[first:stop] + MIDDLE_PULL * np.linspace(-1, 1, stop - first) ** 2
+            cuts.append((index, first + int(costs.argmin())))
+    return [
+        (join_words(word.text for word in words[start:end]), frame)
+        for (start, _), (end, frame) in pairwise([*cuts, (len(words), len(features))])
+    ]
+
+
+class Splicer:
+    def __init__(
+        self, config: SpliceConfig, system: System, speakers: Sequence[str], stretches: Sequence[Stretches]
+    ) -> None:
+        self.config, self.system, self.stretches = config, system, stretches
+        counts = Counter(word for parts in stretches for text, _ in parts for word in split_words(text))
+        # A stretch is drawn by its rarest word, so that rare words are heard more often.
+        self.weights = [
+            np.array([min(map(counts.__getitem__, split_words(text)), default=1) for text, _ in parts])
+            ** -config.rarity
+            for parts in stretches
+        ]
+        # Speakers of one utterance each, as without utt2spk, lend to one another.
+        sizes, groups = Counter(speakers), defaultdict(list)
+        self.group_of = [speaker if sizes[speaker] > 1 else "" for speaker in speakers]
+        for index, group in enumerate(self.group_of):
+            groups[group].append(index)
+        self.groups = {
+            group: (members, np.cumsum([self.weights[index].sum() for index in members]))
+            for group, members in groups.items()
+        }
+
+    def splice(
+        self, index: int, read: Callable[[int], Tensor], random: np.random.Generator
+    ) -> tuple[Tensor, list[int]] | None:
+        """Features and tokens to take an example's place, and no longer than it. None leaves the example."""
+        if random.random() >= self.config.probability:
+            return None
+        members, totals = self.groups[self.group_of[index]]
+        donors = [members[_draw(totals, random)] for _ in range(DONORS)]
+        room, misses, read = self.stretches[index][-1][1], 0, cache(read)
+        matrices, texts = [], []
+        while misses < MISSES:
+            donor = donors[random.integers(DONORS)]
+            text, start, stop = self._phrase(donor, random)
+            if stop - start > room:
+                misses += 1
+                continue
+            matrices.append(read(donor)[start:stop])
+            texts.append(text)
+            room -= stop - start
+        model, tokens = self.system.model, self.system.targets(join_words(filter(None, texts)))
+        frames = sum(map(len, matrices))
+        fits = model.output_lengths(torch.tensor(frames)) >= model.frames_needed(tokens)
+        return (
+            (torch.cat(matrices), tokens) if fits and model.has_positions_for(frames, len(tokens)) else None
+        )
+
+    def _phrase(self, donor: int, random: np.random.Generator) -> tuple[str, int, int]:
+        """The text of a few stretches in a row, and their frames."""
+        parts, length = self.stretches[donor], int(random.integers(self.config.words)) + 1
+        first = _draw(self.weights[donor].cumsum(), random) - int(random.integers(length))
+        chosen = parts[max(first, 0) : first + length]
+        return join_words(text for text, _ in chosen), parts[first - 1][1] if first > 0 else 0, chosen[-1][1]
+
+
+def _draw(running_totals: np.ndarray, random: np.random.Generator) -> int:
+    return int(running_totals.searchsorted(random.random() * running_totals[-1]))

@@ -1,0 +1,90 @@
+"""On the tone language, where every word's time is known and a model built by hand reads any utterance."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from asrtool.errors import UserError
+from asrtool.features.augment import SpliceConfig
+from asrtool.features.spectral import compute_features
+from asrtool.search.ctc import greedy_ctc
+from asrtool.tensors import pad
+from asrtool.training import splicing
+from asrtool.training.splicing import Splicer, cut_at_words
+from tests.runs import model_bytes
+from tests.tones import WORD_SECONDS, speak, text_of, tone_system
+
+SYSTEM = tone_system()
+
+
+def spoken(count, seed):
+    samples, words = speak(count, seed)
+    return compute_features(torch.from_numpy(samples), SYSTEM.config.features), words
+
+
+def cut(features, text):
+    return cut_at_words(SYSTEM, SYSTEM.model.encode(pad([features])), features, SYSTEM.targets(text))
+
+
+def test_cuts_fall_in_the_pauses_between_words():
+    features, words = spoken(9, seed=0)
+    stretches = cut(features, text_of(words))
+    assert [text for text, _ in stretches] == [word for word, _ in words]
+    assert stretches[-1][1] == len(features)
+    for (_, frame), (_, start), (_, following) in zip(stretches, words, words[1:], strict=False):
+        assert start + WORD_SECONDS <= frame / 100 <= following
+
+
+def test_no_cut_is_made_beside_a_word_that_the_model_does_not_hear():
+    features, words = spoken(5, seed=0)
+    said = [word for word, _ in words]
+    said[2] = next(word for word in ("high", "low", "mid") if word not in said[1:4])
+    assert [text for text, _ in cut(features, " ".join(said))] == [said[0], " ".join(said[1:4]), said[4]]
+
+
+def test_an_empty_transcript_is_one_stretch():
+    features, _ = spoken(0, seed=0)
+    assert cut(features, "") == [("", len(features))]
+
+
+def test_a_spliced_utterance_says_its_tokens_and_is_no_longer_than_the_one_it_replaces():
+    corpus = [spoken(3 + seed, seed) for seed in range(6)]
+    stretches = [cut(features, text_of(words)) for features, words in corpus]
+    splicer = Splicer(SpliceConfig(probability=1), SYSTEM, "aaabbb", stretches)
+    random, texts = np.random.default_rng(0), set()
+    for index in list(range(6)) * 10:
+        read = []
+        features, tokens = splicer.splice(index, lambda i, r=read: r.append(i) or corpus[i][0], random)
+        (heard,) = greedy_ctc(SYSTEM.model.ctc(SYSTEM.model.encode(pad([features]))), 0)
+        assert list(heard.tokens) == tokens
+        assert len(features) <= len(corpus[index][0])
+        assert {donor // 3 for donor in read} == {index // 3}
+        texts.add(heard.tokens)
+    assert len(texts) > 40
+
+
+@pytest.mark.parametrize(("rarity", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])
+def test_rare_words_are_drawn_more_often_even_without_speakers(rarity, share):
+    stretches = [[("high" if index else "low", 10)] for index in range(10)]
+    splicer = Splicer(SpliceConfig(probability=1, rarity=rarity), SYSTEM, "0123456789", stretches)
+    random = np.random.default_rng(0)
+    drawn = Counter(splicer.splice(0, lambda _: torch.zeros(10, 1), random)[1][0] for _ in range(1000))
+    assert drawn[SYSTEM.targets("low")[0]] / 1000 == pytest.approx(share, abs=0.04)
+
+
+def test_a_run_that_stops_between_cuts_ends_as_an_unbroken_one(small_corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(splicing, "SURE", 0)  # this model is sure of nothing
+    plain = ["train.schedule={kind: warmup, steps: 3}", "model.ctc.spelling=0.3", "train.epochs=4"]
+    settings = [*plain, "augment.splice={}"]
+    for epochs in (2, 3, 4):
+        small_corpus.fit(tmp_path / "parts", *settings, f"train.epochs={epochs}")
+    whole = model_bytes(small_corpus.fit(tmp_path / "whole", *settings).parent)
+    assert model_bytes(tmp_path / "parts") == whole
+    assert model_bytes(small_corpus.fit(tmp_path / "plain", *plain).parent) != whole
+
+
+def test_a_model_that_cannot_time_words_is_refused(small_corpus, tmp_path):
+    with pytest.raises(UserError, match="needs a CTC or transducer head"):
+        small_corpus.fit(tmp_path, "augment.splice={}", "model.ctc=null")
