@@ -11,6 +11,10 @@ from asrtool.errors import UserError
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "8192")
 
+# Values of ONEDNN_MAX_CPU_ISA that take these instructions away from torch.
+WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE")
+WITHOUT_BF16 = (*WITHOUT_VNNI, "AVX512_CORE_VNNI")
+
 
 def choose_device(name: str) -> torch.device:
     """`auto` is the GPU when there is one. A GPU that is asked for and missing is an error."""
@@ -37,7 +41,16 @@ def count_gpus(name: str) -> int:
 def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return torch.cpu._is_avx512_bf16_supported() and _newest_set() not in WITHOUT_BF16
+
+
+def has_native_int8(device: torch.device) -> bool:
+    """Without AVX-512 VNNI, torch multiplies integers in a plain loop."""
+    return device.type == "cpu" and torch.cpu._is_vnni_supported() and _newest_set() not in WITHOUT_VNNI
+
+
+def _newest_set() -> str:
+    return os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:

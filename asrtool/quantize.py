@@ -2,14 +2,13 @@
 
 import logging
 import math
-import os
 from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from asrtool.errors import UserError
-from asrtool.hardware import choose_dtype, has_native_bf16
+from asrtool.hardware import choose_dtype, has_native_bf16, has_native_int8
 from asrtool.heap import reuse_freed_memory
 from asrtool.models.model import Model
 
@@ -23,9 +22,6 @@ LARGE_ENCODER = 300_000_000
 ROWS_AT_ONCE = 512  # the temporaries stay in the processor's cache, and there are few shapes to compile
 LEVELS = 127
 MIXED_CHANNELS = 64
-# Values of ONEDNN_MAX_CPU_ISA that take these instructions away from torch.
-WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE")
-WITHOUT_BF16 = (*WITHOUT_VNNI, "AVX512_CORE_VNNI")
 
 
 @cache
@@ -88,18 +84,8 @@ def quantize(module: nn.Module, dtype: torch.dtype) -> None:
             quantize(child, dtype)
 
 
-def has_native_int8(device: torch.device) -> bool:
-    """Without AVX-512 VNNI, torch multiplies integers in a plain loop."""
-    return device.type == "cpu" and torch.cpu._is_vnni_supported() and _newest_set() not in WITHOUT_VNNI
-
-
-def _newest_set() -> str:
-    return os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
-
-
 def _float_precision(model: Model, device: torch.device) -> str:
-    native = has_native_bf16(device) and not (device.type == "cpu" and _newest_set() in WITHOUT_BF16)
-    return "bf16" if native and _count_weights(model) >= SMALL_MODEL else "fp32"
+    return "bf16" if has_native_bf16(device) and _count_weights(model) >= SMALL_MODEL else "fp32"
 
 
 def choose_precision(model: Model, device: torch.device) -> str:

@@ -213,8 +213,8 @@ class Recognizer:
         )
 
     def batches(self, frames: Sequence[int], config: DecodeConfig) -> list[list[int]]:
-        seconds = [self.padded_seconds(count * self.frame_seconds) for count in frames]
-        return sorted_batches(seconds, config.batch_seconds)
+        seconds = [count * self.frame_seconds for count in frames]
+        return sorted_batches(seconds, config.batch_seconds, list(map(self.padded_seconds, seconds)))
 
     def _cut(self, source: Source, config: DecodeConfig) -> tuple[Source, list[Span]]:
         return source, find_pieces(source, self.limits(config))

@@ -20,9 +20,11 @@ def _cut(order: list[int], seconds: Sequence[float], batch_seconds: float) -> li
     return batches
 
 
-def sorted_batches(seconds: Sequence[float], batch_seconds: float) -> list[list[int]]:
+def sorted_batches(
+    seconds: Sequence[float], batch_seconds: float, padded: Sequence[float] = ()
+) -> list[list[int]]:
     """Indices in batches, longest first. An utterance longer than a batch is alone in its own."""
-    return _cut(np.argsort(-np.asarray(seconds), kind="stable").tolist(), seconds, batch_seconds)
+    return _cut(np.argsort(-np.asarray(seconds), kind="stable").tolist(), padded or seconds, batch_seconds)
 
 
 def shuffled_batches(

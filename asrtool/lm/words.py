@@ -51,7 +51,8 @@ class WordLm:
         log_probs = self.ngrams.score(corpus)
         unknown = [word for words in split for word in words if self.id_of(word) == self.unseen]
         log_probs[corpus.ids == self.unseen] += LETTER_LOG_PROB * np.array([len(word) for word in unknown])
-        if not self._warned and 2 * len(unknown) > sum(map(len, split)) >= ENOUGH_WORDS_TO_JUDGE:
+        # Each word once, since an n-best list repeats most of them.
+        if not self._warned and 2 * len(set(unknown)) > len(set().union(*split)) >= ENOUGH_WORDS_TO_JUDGE:
             self._warned = True
             log.warning(
                 "the language model lacks most words that the model writes, such as %s; check that it is "
