@@ -1,0 +1,28 @@
+# The most accurate model that a laptop trains in well under half an hour.
+features: {kind: fbank, bins: 40}
+tokens: {kind: bpe, size: 200}
+augment:
+  speeds: [0.85, 0.92, 1.0, 1.08, 1.15]
+  splice: {}
+  specaugment:
+    frequency_masks: 2
+    frequency_width: 0.2
+    time_masks: 0
+    time_warp: 0.15
+    frequency_warp: 0.06
+    colouring: 0.2
+    mixing: 0.3
+model:
+  normalize: level
+  subsampler: {kind: conv2d, channels: [32, 32], extra: 1}
+  encoder: {kind: conformer, layers: 4, dim: 96, heads: 2, feed_forward: 192, kernel: 15, conv_norm: layer}
+  ctc: {spelling: 0.3}
+train:
+  epochs: 50
+  batch_seconds: 40
+  optimizer: {kind: muon, lr: 5e-3, weight_decay: 0.1}
+  schedule: {kind: linear, warmup: 0.05}
+  select_by: last
+  average: 1
+lm: {}
+tune: true
