@@ -22,6 +22,7 @@ LARGE_ENCODER = 300_000_000
 ROWS_AT_ONCE = 512  # the temporaries stay in the processor's cache, and there are few shapes to compile
 LEVELS = 127
 MIXED_CHANNELS = 64
+LARGE_PRODUCT = 8_000_000  # multiplications; fewer do not repay compiling a kernel
 
 
 @cache
@@ -49,9 +50,8 @@ class Int8Linear(nn.Module):
         self.register_buffer("weight", torch.empty(linear.weight.shape, dtype=torch.int8))
         blocks = zip(linear.weight.detach().split(ROWS_AT_ONCE), self.weight.split(ROWS_AT_ONCE), strict=True)
         steps = [self._to_int8(block.to(dtype), out) for block, out in blocks]
-        # Not buffers, so that they stay in fp32 when the rest of the model turns to bf16.
-        self.step = torch.cat(steps)[:, 0] / len(self.rotation)
-        self.bias = torch.zeros(len(self.step))
+        self.step = (torch.cat(steps)[:, 0] / len(self.rotation)).to(dtype)
+        self.bias = torch.zeros_like(self.step)
         if linear.bias is not None:
             self.bias.copy_(linear.bias.detach())
 
@@ -68,10 +68,18 @@ class Int8Linear(nn.Module):
         for block, out in zip(rows.split(ROWS_AT_ONCE), result.split(ROWS_AT_ONCE), strict=True):
             numbers = torch.empty(block.shape, dtype=torch.int8)
             step = self._to_int8(block, numbers)
-            whole = torch._int_mm(numbers, self.weight.T)
-            sums = whole.view(torch.float32).copy_(whole).mul_(step)  # in place, for less memory traffic
-            out.copy_(torch.addcmul(self.bias, sums, self.step, out=sums))
+            out.copy_(torch._int_mm(numbers, self.weight.T)).mul_(step.to(x.dtype))
+            torch.addcmul(self.bias, out, self.step, out=out)
         return result.unflatten(0, x.shape[:-1])
+
+
+class OneDnnLinear(nn.Linear):
+    """In fp32 torch multiplies with MKL, which runs at half of oneDNN's speed on AMD's processors."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel() * self.out_features < LARGE_PRODUCT:
+            return super().forward(x)
+        return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
 
 
 def quantize(module: nn.Module, dtype: torch.dtype) -> None:
@@ -113,6 +121,14 @@ def set_precision(model: Model, precision: str, device: torch.device) -> None:
         dtype = choose_dtype(precision, device)
     for part in model.children():
         part.to(device, torch.float32 if part is model.normalizer else dtype)
+    if (
+        dtype == torch.float32
+        and device.type == "cpu"
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    ):
+        for module in model.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = OneDnnLinear
 
 
 def _count_weights(module: nn.Module) -> int:

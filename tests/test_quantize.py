@@ -93,3 +93,12 @@ def test_a_layer_in_bf16_is_close_to_its_original_over_several_blocks():
     torch.manual_seed(0)
     linear, x = nn.Linear(64, 600), torch.randn(3, 200, 64)
     assert error(Int8Linear(linear, torch.bfloat16)(x.bfloat16()), linear(x)) < 0.015
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_fp32_gives_the_same_by_either_library(encoder, monkeypatch):
+    monkeypatch.setattr(quantize, "LARGE_PRODUCT", 1)
+    model, batch = tiny_model(encoder=encoder), alone(random_frames([20], BINS), 0)
+    exact = model.ctc(model.encode(batch)).values
+    set_precision(model, "fp32", CPU)
+    assert error(model.ctc(model.encode(batch)).values, exact) < 1e-5

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import groupby
@@ -24,6 +25,8 @@ from asrtool.jobs.run import Job
 from asrtool.jobs.shards import Batch, Results, digest_input
 
 log = logging.getLogger(__name__)
+
+WRITE_BEHIND = 32 << 20  # bytes
 
 
 class FeatsJob(Job):
@@ -66,6 +69,9 @@ class FeatsJob(Job):
             for utterance, features in tqdm(computed, "feats", len(utterances), leave=False, disable=None):
                 offset = append_matrix(ark, utterance.id, features.numpy(), self.compress)
                 results[utterance.id] = (archive.name, offset, len(features))
+                if ark.tell() // WRITE_BEHIND > offset // WRITE_BEHIND and hasattr(os, "posix_fadvise"):
+                    # The disk then works beside us, and the same few pages of its cache serve throughout.
+                    os.posix_fadvise(ark.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         yield results
 
     def publish(self, results: Results, reused: set[str], store: Path) -> None:
