@@ -17,6 +17,7 @@ from typing import Any
 
 from harness import ASRTOOL, Process
 
+DEMO = Path(__file__).parents[1] / "egs/demo/conf/conformer.yaml"
 API = (
     "import asrtool, pathlib, sys; "
     "asrtool.Recognizer.load(sys.argv[1]).transcribe(sorted(pathlib.Path(sys.argv[2]).glob('*.mp3')))"
@@ -43,11 +44,15 @@ def commands(model: Path, work: Path) -> dict[str, list[Any]]:
     """In an order in which each has its input."""
     data, decoded = work / "data/all", work / "decoded"
     arguments = {
+        "init": ["init", work / "recipes"],
+        "import": ["import", model, work / "imported"],
         "prep": ["prep", "folder", work / "corpus", work / "data", "--no-split", "--normalize"],
         "data check": ["data", "check", data],
         "data subset": ["data", "subset", data, work / "subset", "--first", 1],
         "data combine": ["data", "combine", work / "combined", data],
         "feats": ["feats", data, work / "feats"],
+        "train, one epoch": ["train", DEMO, data, work / "subset", work / "exp", "--set", "train.epochs=1"],
+        "tune": ["tune", model, data],
         "decode": ["decode", model, data, "--out", decoded],
         "decode --format srt": ["decode", model, data, "--out", work / "timed", "--format", "srt"],
         "align": ["align", model, data, "--out", work / "aligned"],

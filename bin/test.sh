@@ -23,6 +23,6 @@ check ruff check .
 check ruff format --check .
 check mypy asrtool bin
 check lint-imports --no-logo
-check shellcheck --check-sourced run.sh bin/test.sh bin/train.sbatch benchmarks/gpu.sh egs/*/*.sh .ci/run
+check shellcheck --check-sourced run.sh bin/test.sh bin/train.sbatch benchmarks/*.sh egs/*/*.sh .ci/run
 check pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal "$@"
 [ ${#failed[@]} -eq 0 ] || fail "these checks failed: ${failed[*]}"
