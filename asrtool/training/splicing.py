@@ -5,7 +5,7 @@ must listen. The model that is being trained says where the words are.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import pairwise
 
@@ -27,6 +27,7 @@ DONORS = 4  # utterances that are read for one new one
 MISSES = 3  # phrases that do not fit, after which a new utterance is full
 
 Stretches = list[tuple[str, int]]  # the parts of an utterance: each one's text, and the frame after its last
+Join = Callable[[Iterable[str]], str]
 
 
 def is_time_to_cut(epochs_done: int) -> bool:
@@ -34,30 +35,47 @@ def is_time_to_cut(epochs_done: int) -> bool:
     return epochs_done > 1 and epochs_done.bit_count() == 1
 
 
-def cut_at_words(system: System, encoded: Padded, features: Tensor, tokens: Sequence[int]) -> Stretches:
+def choose_join(texts: Sequence[str]) -> Join:
+    """Chinese and Japanese are joined without spaces, unless these transcripts have them between words."""
+    segmented = sum(join_words(text.split()) != " ".join(text.split()) for text in texts)
+    return " ".join if 2 * segmented > len(texts) else join_words
+
+
+def cut_at_words(
+    system: System, encoded: Padded, features: Tensor, tokens: Sequence[int], join: Join = join_words
+) -> Stretches:
     """Cut features [T, F] at a quiet moment between each two words that the model is sure of."""
     frame_seconds = system.config.features.frame_shift_ms / 1000
     words = time_hypothesis(system, encoded, Hypothesis(tuple(tokens), 0), len(features) * frame_seconds)
     energy = np.pad(features.logsumexp(1).numpy(), SMOOTHING // 2, "edge")
     loudness = np.convolve(energy, np.full(SMOOTHING, 1 / SMOOTHING), "valid")
-    cuts = [(0, 0)]  # a word, and its first frame
-    for index, (before, after) in enumerate(pairwise(words), 1):
+    text, place = system.tokenizer.decode(tokens), 0
+    cuts = [(0, 0)]  # a word's place in the text, and its first frame
+    for before, after in pairwise(words):
+        place = text.index(after.text, text.index(before.text, place) + len(before.text))
+        if join([text[:place].strip(), text[place:]]) != text:
+            continue  # joining would add a space here, or lose one
         first = max(round(before.end / frame_seconds), cuts[-1][1] + 1)
         stop = min(round(after.start / frame_seconds) + system.model.stride, len(features))
         if first < stop and min(before.confidence or 0, after.confidence or 0) >= SURE:
             costs = loudness[first:stop] + MIDDLE_PULL * np.linspace(-1, 1, stop - first) ** 2
-            cuts.append((index, first + int(costs.argmin())))
+            cuts.append((place, first + int(costs.argmin())))
     return [
-        (join_words(word.text for word in words[start:end]), frame)
-        for (start, _), (end, frame) in pairwise([*cuts, (len(words), len(features))])
+        (text[start:end].strip(), frame)
+        for (start, _), (end, frame) in pairwise([*cuts, (len(text), len(features))])
     ]
 
 
 class Splicer:
     def __init__(
-        self, config: SpliceConfig, system: System, speakers: Sequence[str], stretches: Sequence[Stretches]
+        self,
+        config: SpliceConfig,
+        system: System,
+        speakers: Sequence[str],
+        stretches: Sequence[Stretches],
+        join: Join = join_words,
     ) -> None:
-        self.config, self.system, self.stretches = config, system, stretches
+        self.config, self.system, self.stretches, self.join = config, system, stretches, join
         counts = Counter(word for parts in stretches for text, _ in parts for word in split_words(text))
         # A stretch is drawn by its rarest word, so that rare words are heard more often.
         self.weights = [
@@ -94,7 +112,10 @@ class Splicer:
             matrices.append(read(donor)[start:stop])
             texts.append(text)
             room -= stop - start
-        model, tokens = self.system.model, self.system.targets(join_words(filter(None, texts)))
+        text, tokenizer = self.join(filter(None, texts)), self.system.tokenizer
+        if tokenizer.decode(tokenizer.encode(text)) != text:
+            return None  # as with a space, which tokens for Chinese may lack
+        model, tokens = self.system.model, self.system.targets(text)
         frames = sum(map(len, matrices))
         fits = model.output_lengths(torch.tensor(frames)) >= model.frames_needed(tokens)
         return (
@@ -106,7 +127,7 @@ class Splicer:
         parts, length = self.stretches[donor], int(random.integers(self.config.words)) + 1
         first = _draw(self.weights[donor].cumsum(), random) - int(random.integers(length))
         chosen = parts[max(first, 0) : first + length]
-        return join_words(text for text, _ in chosen), parts[first - 1][1] if first > 0 else 0, chosen[-1][1]
+        return self.join(text for text, _ in chosen), parts[first - 1][1] if first > 0 else 0, chosen[-1][1]
 
 
 def _draw(running_totals: np.ndarray, random: np.random.Generator) -> int:

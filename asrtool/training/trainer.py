@@ -16,7 +16,7 @@ from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset
 from asrtool.training.loop import Loop
 from asrtool.training.ranks import ALONE, Ranks
-from asrtool.training.splicing import Splicer, Stretches, cut_at_words, is_time_to_cut
+from asrtool.training.splicing import Splicer, Stretches, choose_join, cut_at_words, is_time_to_cut
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,7 @@ class Trainer(Loop):
         super().__init__(config, system.model, ranks)
         self.system, self.train_set, self.dev_set = system, train_set, dev_set
         self.splice = config.augment.splice
+        self.join = choose_join([example.utterance.text or "" for example in train_set.examples])
         limit, language = config.decode.max_length_ratio, config.decode.language
         self.greedy = DecodeConfig(search="greedy", max_length_ratio=limit, language=language)
 
@@ -57,7 +58,7 @@ class Trainer(Loop):
             log.info("cut the training utterances into %d stretches to splice", sum(map(len, found.values())))
         if self.splice and progress.stretches:
             speakers = [example.utterance.speaker for example in self.train_set.examples]
-            splicer = Splicer(self.splice, self.system, speakers, progress.stretches)
+            splicer = Splicer(self.splice, self.system, speakers, progress.stretches, self.join)
             self.train_set = replace(self.train_set, splicer=splicer)
         return super()._train_epoch(progress, checkpoints)
 
@@ -75,7 +76,7 @@ class Trainer(Loop):
                     own = Padded(encoded.values[row, None], encoded.lengths[row, None])
                     _, frames, tokens = plain.examples[index]
                     found[index] = cut_at_words(
-                        self.system, own, features.values[row, :frames], tokens.tolist()
+                        self.system, own, features.values[row, :frames], tokens.tolist(), self.join
                     )
             if self.stop.signal:
                 break

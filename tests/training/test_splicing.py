@@ -1,18 +1,20 @@
 """On the tone language, where every word's time is known and a model built by hand reads any utterance."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from asrtool.data.tokens import RESERVED, UnitConfig, UnitTokenizer
 from asrtool.errors import UserError
 from asrtool.features.augment import SpliceConfig
 from asrtool.features.spectral import compute_features
 from asrtool.search.ctc import greedy_ctc
 from asrtool.tensors import pad
 from asrtool.training import splicing
-from asrtool.training.splicing import Splicer, cut_at_words
+from asrtool.training.splicing import Splicer, choose_join, cut_at_words
 from tests.runs import model_bytes
 from tests.tones import WORD_SECONDS, speak, text_of, tone_system
 
@@ -63,6 +65,23 @@ def test_a_spliced_utterance_says_its_tokens_and_is_no_longer_than_the_one_it_re
         assert {donor // 3 for donor in read} == {index // 3}
         texts.add(heard.tokens)
     assert len(texts) > 40
+
+
+@pytest.mark.parametrize(
+    ("kind", "units"), [("word", ["高音", "低", "中间"]), ("char", "高低中"), ("char", "高A中")]
+)
+def test_spliced_chinese_has_spaces_where_the_transcripts_do(kind, units):
+    tokenizer = UnitTokenizer(UnitConfig(kind=kind), [*RESERVED, *units])
+    system, (features, words) = replace(SYSTEM, tokenizer=tokenizer), spoken(12, seed=0)
+    tokens, encoded = SYSTEM.targets(text_of(words)), SYSTEM.model.encode(pad([features]))
+    join = choose_join([tokenizer.decode(tokens)])
+    stretches = cut_at_words(system, encoded, features, tokens, join)
+    assert len(stretches) > 3 and join(text for text, _ in stretches) == tokenizer.decode(tokens)
+    splicer = Splicer(SpliceConfig(probability=1), system, "a", [stretches], join)
+    random = np.random.default_rng(0)
+    spliced = list(filter(None, (splicer.splice(0, lambda _: features, random) for _ in range(20))))
+    heard = greedy_ctc(SYSTEM.model.ctc(SYSTEM.model.encode(pad([matrix for matrix, _ in spliced]))), 0)
+    assert [list(found.tokens) for found in heard] == [tokens for _, tokens in spliced]
 
 
 @pytest.mark.parametrize(("rarity", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])
