@@ -68,8 +68,8 @@ def lm(
         return
     with joined(device) as (ranks, place):
         tokenizer = load_model(model).tokenizer
-        sentences = read_sentences(texts, tokenizer)
-        name, scored = str(dev), read_sentences([dev], tokenizer) if dev else []
+        sentences = read_sentences(texts, tokenizer, held_out=evaluate)
+        name, scored = str(dev), read_sentences([dev], tokenizer, held_out=True) if dev else []
         if evaluate:
             name, scored = ", ".join(map(str, texts)), sentences
         elif settings:

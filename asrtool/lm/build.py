@@ -8,7 +8,7 @@ import numpy as np
 
 from asrtool.data.tokens import Tokenizer
 from asrtool.errors import UserError
-from asrtool.lm.arpa import open_bytes, write_arpa
+from asrtool.lm.arpa import MARK, open_bytes, write_arpa
 from asrtool.lm.kneser_ney import estimate
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
 from asrtool.lm.units import WORDS, token_names, token_unit
@@ -21,15 +21,17 @@ GREATEST_DEFAULT_ORDER = 6  # KenLM reads no more, unless it is compiled to
 
 
 def check_output(path: Path) -> None:
-    """Forgetting the output's name must not cost the last text."""
+    """Forgetting the output's name must not cost the last text, nor forgetting --evaluate an LM."""
     if path.is_dir():
         raise UserError(f"{path}: this is a directory; name the ARPA file to write, such as lm.arpa.gz")
     if path.is_file():
         with open_bytes(path) as file:
-            if (head := file.read(2**16)) and b"\\data\\" not in head:
-                raise UserError(
-                    f"{path}: this is not an ARPA file, and it would be lost; name the output last"
-                )
+            head = file.read(len(MARK))
+        if head and head != MARK.encode():
+            raise UserError(
+                f"{path}: `asrtool lm` did not write this file, and it would be lost; "
+                "name a new output last, or add --evaluate to score the text with this one"
+            )
     elif path.exists():
         raise UserError(f"{path}: this is not a regular file; name the ARPA file to write")
 

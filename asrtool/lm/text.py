@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -22,8 +23,9 @@ LINES_TO_JUDGE = 10_000
 _SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
 
 
-def read_sentences(paths: Sequence[Path], tokenizer: Tokenizer) -> list[str]:
-    return [sentence for path in paths for sentence in _respell(path, _read(path), tokenizer)]
+def read_sentences(paths: Sequence[Path], tokenizer: Tokenizer, held_out: bool = False) -> list[str]:
+    """Held-out text may have any share of unknown tokens, as it does beside a small Chinese corpus."""
+    return [sentence for path in paths for sentence in _respell(path, _read(path), tokenizer, held_out)]
 
 
 def _read(path: Path) -> list[str]:
@@ -69,14 +71,15 @@ def _once_each(table: list[tuple[str, str]]) -> list[str]:
     return [text for _, text in dict.fromkeys((_SPEED_PREFIX.sub("", key), text) for key, text in table)]
 
 
-def _respell(path: Path, lines: list[str], tokenizer: Tokenizer) -> list[str]:
+def _respell(path: Path, lines: list[str], tokenizer: Tokenizer, held_out: bool) -> list[str]:
     counts = Counter(chain.from_iterable(map(str.split, lines)))
     del counts[START], counts[END]
     if not counts:
         raise UserError(f"{path}: it has no words; give text with a sentence a line")
     speller = Speller(tokenizer)
     forms = {word: Spelling(word) if word == UNKNOWN else speller.spell(word) for word in counts}
-    _check_lost(path, counts, forms, MOST_UNSPELT_BY_WORD_TOKENS if speller.by_words else MOST_UNSPELT)
+    most = MOST_UNSPELT_BY_WORD_TOKENS if speller.by_words else MOST_UNSPELT
+    _check_lost(path, counts, forms, math.inf if held_out else most)
     spelt = {word: form.text for word, form in forms.items()}
     _check_case(path, "".join(text for text in spelt.values() if text != UNKNOWN), tokenizer)
     if changed := [f"{word} as {text or 'nothing'}" for word, text in spelt.items() if text != word]:

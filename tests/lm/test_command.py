@@ -143,3 +143,19 @@ def test_no_held_out_sentence_is_trained_on(sentences):
     training, held = hold_out(sentences * 2)
     assert held and not set(training) & set(held)
     assert set(training + held) == set(sentences)
+
+
+def test_another_tools_arpa_is_not_written_over(command, char_model, text, tmp_path):
+    command("lm", char_model, text, tmp_path / "lm.arpa", "--words")
+    foreign = (tmp_path / "lm.arpa").read_text().split("\n", 1)[1]
+    (tmp_path / "lm.arpa").write_text(foreign)
+    with pytest.raises(UserError, match="would be lost"):
+        command("lm", char_model, text, tmp_path / "lm.arpa")
+    assert (tmp_path / "lm.arpa").read_text() == foreign
+
+
+def test_held_out_text_may_have_many_unknown_tokens(command, char_model, text, dev, tmp_path, caplog):
+    dev.write_text("BA 胸沫蝉", "utf-8")
+    output = command("lm", char_model, text, tmp_path / "lm.arpa", "--dev", dev)
+    assert "cannot spell 60%" in caplog.text and "6 tokens" in output
+    assert command("lm", char_model, dev, tmp_path / "lm.arpa", "--evaluate") == output
