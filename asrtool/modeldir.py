@@ -1,6 +1,7 @@
 """A model directory: config.yaml, model.safetensors and the tokenizer. It needs nothing outside itself."""
 
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,8 @@ def load_weights(path: Path) -> dict[str, Tensor]:
         raise UserError(f"{path}: damaged weights ({error}); copy the file again") from None
 
 
-def save_system(system: System, directory: Path) -> None:
+def save_system(system: System, directory: Path, extras: Iterable[Path] = ()) -> None:
+    """`extras` are copied in too, unless the model has a file of that name."""
     # Every default is written out, so a later release's defaults cannot change a stored model.
     settings = {
         key: value for key, value in system.config.settings().items() if key in SystemConfig.model_fields
@@ -74,6 +76,9 @@ def save_system(system: System, directory: Path) -> None:
         write_versioned(scratch / CONFIG, FORMAT_VERSION, settings)
         save_weights(system.model.state_dict(), scratch / WEIGHTS)
         system.tokenizer.save(scratch)
+        for extra in extras:
+            if extra.exists() and not (scratch / extra.name).exists():
+                (shutil.copytree if extra.is_dir() else shutil.copy2)(extra, scratch / extra.name)
 
 
 def load_system(directory: Path) -> System:

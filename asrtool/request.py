@@ -28,6 +28,13 @@ Location = str | os.PathLike[str]
 GREEDY_SETTINGS = ("max_length_ratio", "batch_seconds", "piece_seconds", "language")
 BEAM_OPTIONS = {"beam", "ctc_weight", "nbest", "penalty", "min_length_ratio"}  # any of them asks for a beam
 
+# What a list of hotwords may hold beside them.
+_LIST_NUMBER = re.compile(r"^\s*\d+[.)]\s+")
+_INVISIBLE = re.compile("[\u00ad\u200b]")  # from web pages
+_WEIGHT = re.compile(r"(\s:|\t|(?<=\D)[,;])\s*-?\d+(\.\d+)?$")  # as other recognisers take one
+_SEPARATOR = re.compile(r"[;\t，、；]|(?<!\d),|,(?!\d)")
+_QUOTED = re.compile(r"^['\u2018](.*)['\u2019]$")  # other quotation marks count as punctuation
+
 
 class Request(DecodeConfig):
     """The search settings, and what else a caller wants of one run."""
@@ -43,7 +50,11 @@ def read_hotwords(path: Path) -> list[str]:
     """A phrase a line. Commas, semicolons and tabs part phrases too."""
     if not path.exists():
         raise UserError(f"{path}: no such file of hotwords; name one, or in Python give phrases as a list")
-    phrases = [phrase for line in read_lines(path) for phrase in re.split("[,;\t，、；]", line)]
+    lines = [_LIST_NUMBER.sub("", _INVISIBLE.sub("", line)).strip() for line in read_lines(path)]
+    if weighted := [repr(line) for line in lines if _WEIGHT.search(line)]:
+        log.warning(f"{path}: leaving out the weights in {name_some(weighted, 3)}; use --hotword-boost")
+    parts = (part.strip() for line in lines for part in _SEPARATOR.split(_WEIGHT.sub("", line)))
+    phrases = [_QUOTED.sub(r"\1", part) for part in parts]
     if not any(map(str.strip, phrases)):
         log.warning(f"{path}: the file is empty, so no hotwords are favoured")
     return phrases
@@ -86,7 +97,7 @@ class Requests:
             # The weights were tuned for the model's own language model, or for none if it has none.
             own_lm = self._own(OWN_LM)
             lm_path = own_lm if lm is None else lm_path
-            if tuned and lm_path == own_lm:
+            if tuned and (lm_path and lm_path.resolve()) == (own_lm and own_lm.resolve()):
                 stored |= self._tuned()
             if stored["search"] == "greedy" and (
                 given.keys() & BEAM_OPTIONS or lm_path or phrases or members

@@ -3,17 +3,21 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
+from pathlib import Path
 from typing import Self
 
 import torch
 from tqdm import tqdm
 
+from asrtool.config import read_yaml
 from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance
-from asrtool.decoding import JOINT_CTC_WEIGHT, search
+from asrtool.decoding import JOINT_CTC_WEIGHT, DecodeConfig, search
+from asrtool.errors import UserError
 from asrtool.modeldir import System
 from asrtool.recognizer import Recognizer
 from asrtool.request import Request
@@ -163,6 +167,16 @@ def tune(
     before, after = (rates[tuple(weights.values())] for weights in (start, chosen))
     log.info(f"%{rules.label} {before:.2f} -> {after:.2f} on {len(dev.references)} utterances")
     return chosen
+
+
+def check_output(path: Path) -> None:
+    """Only an earlier result is written over, and never a config."""
+    if not path.exists():
+        return
+    with suppress(UserError):
+        if path.is_file() and read_yaml(path).keys() <= DecodeConfig.model_fields.keys():
+            return
+    raise UserError(f"{path}: this holds more than search weights, and it would be lost; name a new file")
 
 
 def _row(cells: Sequence[object]) -> str:

@@ -56,17 +56,29 @@ stage_train() {
   asrtool train "$config" "$work/feats/$train_set" "$work/feats/$dev_set" "$exp" \
     "${overrides[@]}" --device "$device" "${processes[@]}"
   note "Made the model $exp/model and the learning curves $exp/curves.png"
-  # Training has written the model directory afresh, so it has nothing of these from an earlier run.
+  remove_if_ours lm.arpa
+  remove_if_ours tuned.yaml
   if wants_step lm; then
     asrtool lm "$exp/model" "$work/data/$train_set" "${step_arguments[@]}" "$exp/model/lm.arpa" \
       --dev "$work/data/$dev_set"
+    cksum <"$exp/model/lm.arpa" >"$exp/.made-lm.arpa"
     note "Made the language model $exp/model/lm.arpa"
   fi
   if wants_step tune; then
     asrtool tune "$exp/model" "$work/feats/$dev_set" --out "$exp/model/tuned.yaml" \
       "${fixed_weights[@]}" --unit "$unit" --device "$device"
+    cksum <"$exp/model/tuned.yaml" >"$exp/.made-tuned.yaml"
     note "Made the search weights $exp/model/tuned.yaml"
   fi
+}
+
+# A file in the model directory that an earlier run made, and that nobody has changed since.
+remove_if_ours() {
+  local file=$exp/model/$1 mark=$exp/.made-$1
+  if [ -f "$file" ] && [ -f "$mark" ] && [ "$(cksum <"$file")" = "$(cat "$mark")" ]; then
+    rm "$file"
+  fi
+  rm -f "$mark"
 }
 
 # Whether the experiment asks for `lm` or `tune`. Sets step_arguments.

@@ -12,6 +12,7 @@ from asrtool.data.datadir import read_data_dir
 from asrtool.data.tokens import UnitTokenizer
 from asrtool.formats import Output
 from asrtool.modeldir import load_system, save_system
+from asrtool.request import read_hotwords
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.finetune import load_experiment
 from asrtool.transcription import DecodeJob
@@ -46,8 +47,29 @@ def test_a_model_directory_carries_its_lm_and_weights(command, decode, model, sm
     assert (decode(), decode("--no-lm")) == (explicit, plain)
     recognizer = Recognizer.load(model)
     assert recognizer.configure(lm=lm).penalty == 0
+    assert recognizer.configure(lm=model / "../model/lm.arpa").penalty == 1
     assert not recognizer.configure(search="greedy").fusion.has_lm
     assert load_experiment(ExperimentConfig, None, [], str(model))[0].decode.penalty == 0
+
+
+def test_training_again_and_importing_keep_what_was_added(command, small_run, small_corpus, tmp_path):
+    model = shutil.copytree(small_run, tmp_path / "run") / "model"
+    (model / "notes").mkdir()
+    for name in ("lm.arpa", "tuned.yaml", "notes/a.txt"):
+        (model / name).write_text(name)
+    weights = (model / "model.safetensors").read_bytes()
+    small_corpus.fit(model.parent, "train.epochs=3")
+    assert (model / "notes/a.txt").exists() and (model / "model.safetensors").read_bytes() != weights
+    command("import", model, tmp_path / "copy")
+    assert all((tmp_path / "copy" / name).read_text() == name for name in ("lm.arpa", "tuned.yaml"))
+
+
+def test_tuning_writes_over_only_its_own_result(command, model, small_corpus):
+    arguments = ["tune", model, small_corpus.dev, "--penalty", 0, "--ctc-weight", 1, "--out"]
+    assert command(*arguments, model / "tuned.yaml") == command(*arguments, model / "tuned.yaml")
+    for out in (model / "config.yaml", model / "tokens.txt", model / "model.safetensors", model):
+        with pytest.raises(UserError, match="would be lost"):
+            command(*arguments, out)
 
 
 def test_tuning_hears_what_decoding_does(model, small_corpus):
@@ -63,6 +85,20 @@ def test_hotwords_from_a_file_as_windows_saves_it(decode, word, tmp_path, caplog
     boosted = decode("--hotwords", tmp_path / "hot", "--hotword-boost", 20)
     assert boosted.count(word) > decode().count(word)
     assert "cannot spell 'zzz'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1. Apollo 11\n2) 1,000 Islands",
+        "Apollo 11 :2.0\n1,000 Islands,3",
+        "Apollo 11\t2\n‘1,000 Islands’",
+        "'Apol\u00adlo 11', 1,000 Is\u200blands",
+    ],
+)
+def test_what_a_list_holds_beside_its_hotwords_is_left_out(text, tmp_path):
+    (tmp_path / "hot").write_text(text, "utf-8")
+    assert read_hotwords(tmp_path / "hot") == ["Apollo 11", "1,000 Islands"]
 
 
 def test_fusion_turns_a_greedy_default_into_beam_search(model, word):

@@ -16,10 +16,11 @@ def import_model(
     out: Annotated[Path, typer.Argument(help="The model directory to make.")],
 ) -> None:
     """Write a Parakeet, Whisper or ESPnet2 model as an ordinary model directory."""
-    from asrtool.modeldir import save_system
-    from asrtool.pretrained import load_model
+    from asrtool.modeldir import OWN_LM, TUNED, save_system
+    from asrtool.pretrained import load_model, locate
 
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise UserError(f"{out}: this exists, and is never written over; name a new folder")
-    save_system(load_model(source), out)
+    path = locate(source)
+    save_system(load_model(path), out, [path / OWN_LM, path / TUNED])
     print(out)

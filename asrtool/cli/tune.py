@@ -66,6 +66,8 @@ def tune(
             f"{out} is for the model alone with its own {OWN_LM}; leave out --lm, --no-lm and --ensemble, "
             "or give `decode` the printed options"
         )
+    if out:
+        tuning.check_output(out)
     dev = read_data_dir(dev_dir, need_text=True)
     count = min(utterances, len(dev))
     dev = [dev[index * len(dev) // count] for index in range(count)]

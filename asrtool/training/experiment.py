@@ -76,7 +76,8 @@ def train(
         progress = trainer.run(progress, checkpoints, records)
         if records:
             system.model.load_state_dict(checkpoints.average(progress))
-            save_system(_with_piece_seconds(system, train_set, start), directory / "model")
+            added = directory.glob("model/*")  # since an earlier run, as a language model may be
+            save_system(_with_piece_seconds(system, train_set, start), directory / "model", added)
             records.finish(progress.history)
             _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
         ranks.wait()

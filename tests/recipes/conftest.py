@@ -19,6 +19,8 @@ case $1 in
   prep) for name in ${{SETS:-train dev test}}; do make_set "$4/$name"; done ;;
   data | feats) make_set "$3" ;;
   train) mkdir -p "$5/model" ;;
+  lm) touch "$2/lm.arpa" ;;
+  tune) touch "$2/tuned.yaml" ;;
   decode) make_set "$5" ;;
 esac
 """

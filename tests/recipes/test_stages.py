@@ -102,12 +102,17 @@ def test_a_language_model_and_tuning_follow_training(stubbed):
     stubbed.run(*options, "--set", "lm.order=2", "--set", "decode.penalty=1")
     work = stubbed.root / "work/demo"
     model = f"{work}/exp/best/model"
-    assert stubbed.commands()[-2:] == [
-        ["lm", model, f"{work}/data/train", "--order", "2", "more text", f"{model}/lm.arpa", "--dev", f"{work}/data/dev"],
-        ["tune", model, f"{work}/feats/dev", "--out", f"{model}/tuned.yaml", "--penalty", "1", "--unit", "word", "--device", "auto"],
-    ]  # fmt: skip
+    lm, tune = stubbed.commands()[-2:]
+    assert lm[:6] == ["lm", model, f"{work}/data/train", "--order", "2", "more text"]
+    assert lm[6:] == [f"{model}/lm.arpa", "--dev", f"{work}/data/dev"]
+    assert tune[:5] == ["tune", model, f"{work}/feats/dev", "--out", f"{model}/tuned.yaml"]
+    assert tune[5:] == ["--penalty", "1", "--unit", "word", "--device", "auto"]
     stubbed.run(*options, "--set", "lm=null", "--set", "tune=false")
     assert stubbed.commands()[-1][0] == "train"
+    assert not os.listdir(model)
+    Path(model, "lm.arpa").write_text("the user's")
+    stubbed.run(*options, "--set", "lm=null", "--stage", 3)
+    assert sorted(os.listdir(model)) == ["lm.arpa", "tuned.yaml"]
 
 
 def test_a_failure_stops_the_run_and_names_the_log(stubbed):
