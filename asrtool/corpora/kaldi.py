@@ -14,6 +14,12 @@ def read(source: Source, base: Path | None = None) -> Sets:
         raise UserError(f"{source.path}: no wav.scp or feats.scp is in it, or in a folder directly inside it")
     source.origins.update({directory.name: directory for directory in directories})
     return {
-        directory.name: read_sound_entries(directory, source.faults, encoding=source.text_encoding, base=base)
+        directory.name: read_sound_entries(
+            directory,
+            source.faults,
+            need_text=(directory / "text").exists(),
+            encoding=source.text_encoding,
+            base=base,
+        )
         for directory in directories
     }

@@ -22,6 +22,13 @@ def test_a_clean_copy(prep, files, tmp_path, monkeypatch):
     assert [u.text for u in prep("kaldi", "mine", "--encoding", "cp949")["mine"]] == ["한글"]
 
 
+def test_an_utterance_that_text_lacks_is_a_fault_that_can_be_skipped(prep, files, monkeypatch):
+    monkeypatch.chdir(corpus := files({"a.wav": 1, "wav.scp": "a a.wav\nb a.wav", "text": "a yes"}))
+    with pytest.raises(UserError, match="id b is not in text"):
+        prep("kaldi", corpus)
+    assert [u.id for u in prep("kaldi", corpus, "--skip-bad")["corpus"]] == ["a"]
+
+
 def test_the_source_is_never_the_output(command, files):
     corpus = files({"a.wav": 1})
     files({"train/wav.scp": f"a\t{corpus}/a.wav"})
