@@ -182,7 +182,10 @@ def _train_subwords(config: SubwordConfig, texts: list[str]) -> Tokenizer:
         )
     except RuntimeError as error:
         if least := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
-            raise UserError(f"tokens.size = {config.size} is too small; the minimum is {least[1]}") from None
+            raise UserError(
+                f"tokens.size = {config.size} is too small for the text's characters; the minimum is "
+                f"{least[1]}. Raise it, or for Chinese, Japanese or Korean add --set tokens.kind=char"
+            ) from None
         raise UserError(f"tokens: sentencepiece could not learn from this text: {error}") from None
     tokenizer = SubwordTokenizer(model.getvalue())
     if len(tokenizer.pieces) < config.size:
