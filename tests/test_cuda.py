@@ -38,15 +38,21 @@ def no_tf32(monkeypatch):
 )
 def test_each_part_has_the_cpus_loss_and_gradient(small_corpus, subsampler, encoder, head):
     model = tiny_model(head, subsampler=subsampler, encoder=encoder).train()
-    batch = Batch([None] * 2, random_frames([64, 41], BINS, garbage=0), targets_of([[1, 3, 3], [4]]))
-    found = []
-    for device in ("cpu", DEVICE):
-        stepper = Stepper(small_corpus.settings(), copy.deepcopy(model).to(device))
-        loss = stepper.backward([batch])["loss"]
-        found.append((loss, torch.cat([weight.grad.flatten().cpu() for weight in stepper.weights])))
-    (loss, gradient), (device_loss, device_gradient) = found
-    assert device_loss == pytest.approx(loss, rel=1e-4)
-    assert (device_gradient - gradient).norm() < 1e-3 * gradient.norm()
+    on_cpu, on_device = (
+        Stepper(small_corpus.settings(), copy.deepcopy(model).to(x)) for x in ("cpu", DEVICE)
+    )
+    # Two shapes take turns, so that each is run plainly, recorded as a CUDA graph, and replayed.
+    for seed, lengths in enumerate([[64, 41], [48, 48], [64, 50], [48, 44], [45, 64], [41, 48]]):
+        features = random_frames(lengths, BINS, garbage=0, seed=seed)
+        batches = [Batch([None] * 2, features, targets_of([[1, 3, 3], [4] * (1 + seed % 2)]))]
+        assert on_device.backward(batches) == pytest.approx(on_cpu.backward(batches), rel=1e-4)
+        for part in (lambda x: [weight.grad for weight in x.weights], statistics):
+            expected, found = (torch.cat([x.flatten().cpu() for x in part(s)]) for s in (on_cpu, on_device))
+            assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
+def statistics(stepper):
+    return [buffer for buffer in stepper.buffers if buffer.is_floating_point()]
 
 
 @pytest.mark.parametrize("family", sorted(path.stem for path in (ROOT / "conf").glob("*.yaml")))
@@ -60,7 +66,7 @@ def test_each_family_learns_at_its_published_size_and_default_precision(family):
     features = random_frames([64, 41], config.features.dim, garbage=0)
     batch = Batch([None] * 2, features, targets_of([[5, 6, 6], [7]]))
     stepper.rehearse(batch)
-    losses = [stepper.step([batch], 2e-5)["loss"] for _ in range(3)]
+    losses = [stepper.step([batch], 2e-5)["loss"] for _ in range(4)]
     assert losses[-1] < losses[0]
 
 

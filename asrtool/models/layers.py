@@ -113,6 +113,8 @@ class MaskedBatchNorm(nn.BatchNorm1d):
     """Batch norm over the last axis of [B, T, ..., C], with statistics of the real frames only."""
 
     def forward(self, x: Padded) -> Tensor:  # type: ignore[override]
+        if self.training and self.weight.requires_grad and not x.lengths.is_cpu:
+            return self._by_mask(x)
         # Frozen weights freeze the statistics too.
         if not (self.training and self.weight.requires_grad) or x.lengths.sum() < 2:
             flat = x.values.reshape(-1, self.num_features)
@@ -126,6 +128,19 @@ class MaskedBatchNorm(nn.BatchNorm1d):
         chosen = frames.index_select(0, real)
         normed = super().forward(chosen.view(-1, self.num_features)).view_as(chosen)
         return normed.new_zeros(frames.shape).index_copy_(0, real, normed).view(x.values.shape)
+
+    def _by_mask(self, x: Padded) -> Tensor:
+        """For a CUDA graph, in which no shape may depend on the lengths."""
+        assert self.running_mean is not None and self.running_var is not None and self.momentum
+        mask, axes = x.mask(), tuple(range(x.values.dim() - 1))
+        count = x.lengths.sum() * x.values[0, 0, ..., 0].numel()
+        mean = zero_padding(x.values, mask).sum(axes, dtype=torch.float32) / count
+        centred = zero_padding(x.values - mean, mask)
+        squares = centred.square().sum(axes)
+        self.running_mean.lerp_(mean.detach(), self.momentum)
+        self.running_var.lerp_(squares.detach() / (count - 1).clamp(min=1), self.momentum)
+        scale = self.weight * (squares / count + self.eps).rsqrt()
+        return torch.addcmul(self.bias, centred, scale).to(x.values.dtype)
 
 
 class TimeConv(nn.Conv1d):

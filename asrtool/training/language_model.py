@@ -3,8 +3,8 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -18,7 +18,6 @@ from asrtool.data.tokens import Tokenizer
 from asrtool.errors import UserError
 from asrtool.features.augment import AugmentConfig
 from asrtool.files import atomic_directory, exclusive_use, write_text
-from asrtool.hardware import is_out_of_memory
 from asrtool.lm import neural
 from asrtool.lm.neural import NeuralLm, NeuralLmConfig
 from asrtool.modeldir import save_weights
@@ -118,17 +117,11 @@ class TextTrainer(Loop):
         means = self.dev_means(sums)
         return means | {"dev_perplexity": float(np.exp(means["dev_loss"]))}
 
-    @contextmanager
-    def _advising(self, batch: Batch) -> Iterator[None]:
-        try:
-            yield
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise UserError(
-                f"out of memory on {self.model.device}; lower train.batch_tokens (now {self.batch_tokens}) "
-                "and raise train.accumulate, or lower train.max_tokens"
-            ) from None
+    def _memory_advice(self, batch: Batch) -> str:
+        return (
+            f"with {batch.count_tokens()} tokens; lower train.batch_tokens (now {self.batch_tokens}) "
+            "and raise train.accumulate, or lower train.max_tokens"
+        )
 
 
 def hold_out(sentences: Sequence[str]) -> tuple[list[str], list[str]]:

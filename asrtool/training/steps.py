@@ -12,8 +12,10 @@ from asrtool.errors import UserError
 from asrtool.features.augment import spec_augment
 from asrtool.hardware import choose_dtype, is_out_of_memory
 from asrtool.models.model import Model
+from asrtool.models.rnn_encoder import RnnEncoder
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Batch
+from asrtool.training.graphs import Replayer
 from asrtool.training.optimizers import build_optimizers
 from asrtool.training.ranks import ALONE, Ranks, holding_gradients
 
@@ -32,6 +34,11 @@ class Stepper:
         )
         if self.settings.activation_checkpointing:
             model.recompute_activations()
+        elif model.device.type == "cuda":
+            # cuDNN launches a recurrent encoder's kernels itself.
+            for stack in (None if isinstance(model.encoder, RnnEncoder) else model.encoder, model.decoder):
+                if stack and any(weight.requires_grad for weight in stack.parameters()):
+                    Replayer(stack)
         self.replica = ranks.replicate(model)
 
     def backward(self, batches: Sequence[Batch], number: int = 0) -> dict[str, float]:
@@ -92,16 +99,17 @@ class Stepper:
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            settings, count = self.settings, len(batch.utterances)
-            remedy = (
-                f"lower train.batch_seconds (now {settings.batch_seconds:g}) and raise train.accumulate"
-                if count > 1
-                else f"lower train.max_seconds (now {settings.max_seconds:g})"
-            )
-            if not settings.activation_checkpointing:
-                remedy += ", or set train.activation_checkpointing=true"
-            longest = batch.utterances[int(batch.features.lengths.argmax())].id
-            raise UserError(
-                f"out of memory on {self.model.device} with a batch of {count}, whose longest utterance is "
-                f"{longest} ({int(batch.features.lengths.max())} frames); {remedy}"
-            ) from None
+            raise UserError(f"out of memory on {self.model.device} {self._memory_advice(batch)}") from None
+
+    def _memory_advice(self, batch: Batch) -> str:
+        settings, count = self.settings, len(batch.utterances)
+        remedy = (
+            f"lower train.batch_seconds (now {settings.batch_seconds:g}) and raise train.accumulate"
+            if count > 1
+            else f"lower train.max_seconds (now {settings.max_seconds:g})"
+        )
+        if not settings.activation_checkpointing:
+            remedy += ", or set train.activation_checkpointing=true"
+        longest = batch.utterances[int(batch.features.lengths.argmax())].id
+        frames = int(batch.features.lengths.max())
+        return f"with a batch of {count}, whose longest utterance is {longest} ({frames} frames); {remedy}"
