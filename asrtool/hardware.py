@@ -12,6 +12,8 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "8192")
 # Large tensors in huge pages, on Linux: far fewer page faults and address look-ups.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+# cuDNN compiles its attention for each shape, and a search has a new one at every step.
+torch.backends.cuda.enable_cudnn_sdp(False)
 
 # Values of ONEDNN_MAX_CPU_ISA that take these instructions away from torch.
 WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE")

@@ -1,8 +1,9 @@
 """Files, segments, stored features and arrays as one kind of input, which is read and cut in pieces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import compress
 
 import numpy as np
 import torch
@@ -12,9 +13,25 @@ from asrtool.data.audio import count_samples, read_audio, to_mono
 from asrtool.data.datadir import Utterance
 from asrtool.data.limits import SAMPLE_RATES
 from asrtool.errors import UserError
-from asrtool.features.pauses import Span, band_energies, cut_at_pauses, find_sounds
+from asrtool.features.pauses import (
+    STEADY_SECONDS,
+    Span,
+    band_energies,
+    cut_at_pauses,
+    find_sounds,
+    surely_have_sound,
+)
 from asrtool.features.source import FeatureSource
-from asrtool.features.spectral import AudioFeaturesConfig, FbankConfig, MfccConfig, compute_features
+from asrtool.features.spectral import (
+    AudioFeaturesConfig,
+    ExternalConfig,
+    FbankConfig,
+    FeaturesConfig,
+    MfccConfig,
+    compute_batch,
+    compute_features,
+)
+from asrtool.tensors import Padded, round_up
 from asrtool.transcript import Transcript
 
 PIECE_SECONDS = 20.0
@@ -35,6 +52,8 @@ class Source:
     loudness_bins: slice | None = None  # without `fbank`, the bins of `features` that follow loudness
     start: float = 0  # in the recording
     speed: float = 1
+    samples: np.ndarray | None = None  # all of them, when they are in memory
+    has_sound: bool = False  # known already, of a source that stays whole
 
     def time_of(self, span: Span) -> float:
         return self.start + self.speed * span.start * self.frame_seconds
@@ -65,6 +84,8 @@ class Limits:
 def find_pieces(source: Source, limits: Limits) -> list[Span]:
     """The spans to decode, in order. Silence has none. All of the source is read, so its faults show."""
     everything = Span(0, source.frames)
+    if source.has_sound:
+        return [everything]
     is_short = source.frames <= limits.whole
     starts = range(0, source.frames, BLOCK_FRAMES)
     blocks = [everything] if is_short else [Span(s, min(s + BLOCK_FRAMES, source.frames)) for s in starts]
@@ -89,10 +110,7 @@ def _fit(energies: Tensor, span: Span) -> Tensor:
 def source_of_utterance(utterance: Utterance, reader: FeatureSource) -> Source:
     if utterance.features:
         matrix = reader.read(utterance)
-
-        def rows(span: Span) -> Tensor:
-            return matrix[span.start : span.stop]
-
+        rows = partial(_rows, matrix)
         fbank = rows if isinstance(reader.config, FbankConfig) else None
         bins = slice(1 if isinstance(reader.config, MfccConfig) else None)
         return Source(len(matrix), reader.frame_seconds, rows, fbank, bins, utterance.start, utterance.speed)
@@ -149,7 +167,47 @@ def samples_of_array(audio: np.ndarray | Tensor, rate: int | None, sample_rate: 
 
 
 def source_of_samples(samples: np.ndarray, config: AudioFeaturesConfig) -> Source:
-    return _source_of_audio(len(samples), lambda first, last: samples[first:last], config)
+    source = _source_of_audio(len(samples), lambda first, last: samples[first:last], config)
+    return replace(source, samples=samples)
+
+
+def compute_together(
+    sources: Sequence[Source], config: FeaturesConfig, limits: Limits, device: torch.device
+) -> list[Source]:
+    """The same sources, with the features of the short ones made in one batch on a GPU.
+
+    A CPU would take longer over each than the model does. Any that may be silent are left as they are.
+    """
+    clips = {
+        index: source.samples
+        for index, source in enumerate(sources)
+        if source.samples is not None
+        and source.frames * source.frame_seconds > STEADY_SECONDS
+        and source.frames <= limits.whole
+    }
+    results = list(sources)
+    if not clips or isinstance(config, ExternalConfig):
+        return results
+    lengths = [len(clip) for clip in clips.values()]
+    # cuFFT plans for each shape.
+    staged = torch.empty(len(clips), round_up(max(lengths), 1), pin_memory=device.type == "cuda")
+    for row, clip in zip(staged.numpy(), clips.values(), strict=True):
+        row[: len(clip)], row[len(clip) :] = clip, 0
+    samples = Padded(staged, torch.tensor(lengths)).to(device)
+    features = compute_batch(samples, config)
+    fbank = features if isinstance(config, FbankConfig) else compute_batch(samples, _coarse_fbank(config))
+    sure = surely_have_sound(Padded(band_energies(fbank.values), fbank.lengths), sources[0].frame_seconds)
+    for index, matrix in compress(zip(clips, features.values, strict=True), sure):
+        results[index] = replace(sources[index], features=partial(_rows, matrix), has_sound=True)
+    return results
+
+
+def _rows(matrix: Tensor, span: Span) -> Tensor:
+    return matrix[span.start : span.stop]
+
+
+def _coarse_fbank(config: AudioFeaturesConfig) -> FbankConfig:
+    return FbankConfig(sample_rate=config.sample_rate, frame_shift_ms=config.frame_shift_ms, bins=16)
 
 
 def _source_of_audio(
@@ -157,7 +215,7 @@ def _source_of_audio(
 ) -> Source:
     """`read` gives the samples from a first up to a last, of `count`."""
     frames = config.count_frames(count)
-    kaldi = FbankConfig(sample_rate=config.sample_rate, frame_shift_ms=config.frame_shift_ms, bins=16)
+    kaldi = _coarse_fbank(config)
 
     # The caches let an input that stays whole be read once, and usually be turned into features once.
     @lru_cache(maxsize=1)

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from asrtool.data.audio import ReadOptions
 from asrtool.data.batches import sorted_batches
 from asrtool.data.datadir import Utterance, read_data_dir, utterances_of_files
-from asrtool.data.parallel import map_utterances
+from asrtool.data.parallel import cores, map_utterances, ordered_map
 from asrtool.decoding import DecodeConfig, search
 from asrtool.errors import UserError, name_some
 from asrtool.features.pauses import Span
@@ -26,6 +26,7 @@ from asrtool.hardware import choose_device, is_out_of_memory
 from asrtool.longform import (
     Limits,
     Source,
+    compute_together,
     find_pieces,
     samples_of_array,
     source_of_samples,
@@ -43,6 +44,7 @@ from asrtool.transcript import Piece, Transcript, join_transcripts, join_words
 log = logging.getLogger(__name__)
 
 Audio = str | os.PathLike[str] | np.ndarray | Tensor
+Opened = tuple[Source, list[Span] | None]  # with its pieces, if they are found yet
 
 
 class Recognizer:
@@ -54,6 +56,7 @@ class Recognizer:
     def __init__(self, system: System, directory: Path | None = None, precision: str = "fp32") -> None:
         self.system, self._requests = system, Requests(system, directory, precision)
         self.frame_seconds = system.config.features.frame_shift_ms / 1000
+        self._on_gpu = system.model.device.type == "cuda"
 
     @classmethod
     def load(cls, model: str | os.PathLike[str], device: str = "auto", precision: str = "auto") -> Self:
@@ -91,7 +94,10 @@ class Recognizer:
         inputs = [self._prepare(item, sample_rate) for item in audio]
         results: dict[int, Transcript] = {}
         for batch in self.batches([frames for frames, _ in inputs], config):
-            cut = [self._cut(inputs[index][1](), config) for index in batch]
+            # On a CPU the cores are torch's.
+            readers = cores() if self._on_gpu and len(batch) > 1 else 0
+            opened = ordered_map(lambda index: self._cut_early(inputs[index][1](), config), batch, readers)
+            cut = self._cut_rest(list(opened), config)
             results.update(zip(batch, self._transcribe(cut, config), strict=True))
         return [results[index] for index in range(len(inputs))]
 
@@ -104,7 +110,7 @@ class Recognizer:
     def align_source(self, source: Source, text: str, config: Request) -> Transcript:
         """Where there are several pieces, a first pass of recognition shows which words are in which."""
         self.check_aligns()
-        spans = self._cut(source, config)[1]
+        spans = find_pieces(source, self.limits(config))
         heard = [""] * len(spans)
         if len(spans) > 1:
             quick = self.configure(search="greedy", batch_seconds=config.batch_seconds)
@@ -163,10 +169,11 @@ class Recognizer:
         """Open each utterance, and find its pieces."""
         reader = FeatureSource(self.system.config.features, options)
 
-        def cut_one(utterance: Utterance) -> tuple[Source, list[Span]]:
-            return self._cut(source_of_utterance(utterance, reader), config)
+        def open_one(utterance: Utterance) -> Opened:
+            return self._cut_early(source_of_utterance(utterance, reader), config)
 
-        return {u.id: pieces for u, pieces in map_utterances(cut_one, utterances, options.skip_bad)}
+        opened = {u.id: found for u, found in map_utterances(open_one, utterances, options.skip_bad)}
+        return dict(zip(opened, self._cut_rest(list(opened.values()), config), strict=True))
 
     def padded_seconds(self, seconds: float) -> float:
         """How much audio the encoder reads for so much: Whisper pads everything to its window."""
@@ -216,8 +223,19 @@ class Recognizer:
         seconds = [count * self.frame_seconds for count in frames]
         return sorted_batches(seconds, config.batch_seconds, list(map(self.padded_seconds, seconds)))
 
-    def _cut(self, source: Source, config: DecodeConfig) -> tuple[Source, list[Span]]:
-        return source, find_pieces(source, self.limits(config))
+    def _cut_early(self, source: Source, config: DecodeConfig) -> Opened:
+        """The part that threads can do. Audio in memory is left for a GPU, which takes a batch at once."""
+        waits = self._on_gpu and source.samples is not None
+        return source, None if waits else find_pieces(source, self.limits(config))
+
+    def _cut_rest(self, opened: Sequence[Opened], config: DecodeConfig) -> list[tuple[Source, list[Span]]]:
+        sources, limits = [source for source, _ in opened], self.limits(config)
+        if self._on_gpu:
+            sources = compute_together(sources, self.system.config.features, limits, self.system.model.device)
+        return [
+            (source, find_pieces(source, limits) if spans is None else spans)
+            for source, (_, spans) in zip(sources, opened, strict=True)
+        ]
 
     def _transcribe(self, inputs: Sequence[tuple[Source, list[Span]]], config: Request) -> list[Transcript]:
         """Transcribe the pieces of each source, and join them."""

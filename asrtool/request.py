@@ -83,6 +83,8 @@ class Requests:
         **options: Any,
     ) -> Request:
         """The model's own settings and language model, changed by those options that are not None."""
+        if lm is True:
+            raise UserError("lm is a language model's path, or False to do without the model's own")
         given = {name: value for name, value in options.items() if value is not None}
         phrases = self._phrases(hotwords)
         members = tuple(

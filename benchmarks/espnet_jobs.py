@@ -32,16 +32,22 @@ def joint_search(setting: Setting, name: str, clips: int, batch: int) -> Compari
     sides, rows = {"default": Call(sys.executable, "own_sides.joint_search", *job, "auto")}, []
     for peer, int8 in decoding_peers(setting).items():
         sides[peer] = Call(python, "espnet_sides.joint_search", *job, batch, int8)
-        rows.append(Row(f"Joint beam search, {name}", "default", (peer,), 10))
+        rows.append(Row(f"Joint beam search, {name}, {clips} clips", "default", (peer,), 10))
     if name == "Conformer" and setting.device == "cpu":
         sides["fp32"] = Call(sys.executable, "own_sides.joint_search", *job, "fp32")
         rows.append(Row(f"Joint beam search, {name}, in fp32", "fp32", ("ESPnet",), 4))
     return Comparison(sides, rows, clips * SECONDS)
 
 
-def conformer_search(setting: Setting) -> Comparison:
-    clips = count_clips(setting, 64)
+def conformer_search(setting: Setting, on_gpu: int = 64) -> Comparison:
+    clips = count_clips(setting, on_gpu)
     return joint_search(setting, "Conformer", clips, batch=clips)
+
+
+def wide_search(setting: Setting) -> Comparison:
+    if setting.device != "cuda":
+        raise Missing("needs --device cuda")
+    return conformer_search(setting, 256)
 
 
 def las_search(setting: Setting) -> Comparison:
@@ -117,6 +123,7 @@ def large_ctc(setting: Setting) -> Comparison:
 
 JOBS = {
     "conformer-search": conformer_search,
+    "wide-search": wide_search,
     "las-search": las_search,
     "an4": an4_process,
     "transducer-search": transducer_search,

@@ -19,7 +19,7 @@ part() {
   say "$name took $((SECONDS - started)) s of its $limit"
 }
 
-part tests 240 "$python" -m pytest -q -m cuda "$root/tests/test_cuda.py"
+part tests 240 "$python" -m pytest -q -m cuda "$root/tests"
 part recipe 150 "$root/run.sh" --ngpu 1 --work "$work"
 part timings 180 "$python" "$root/benchmarks/families.py" --device cuda
 [ ${#failed[@]} -eq 0 ] || fail "these parts failed or ran out of time: ${failed[*]}"

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from asrtool.tensors import Padded
+
 BANDS = 4
 # Energies are those of Kaldi's filterbanks: about this for white noise at -30 dB of full scale,
 FAINT = 1e11
@@ -31,19 +33,32 @@ class Span(NamedTuple):
 
 
 def band_energies(fbank: Tensor) -> Tensor:
-    """Kaldi's log filterbanks [T, F] -> [T, BANDS]."""
-    return torch.stack([band.sum(1) for band in fbank.exp().tensor_split(BANDS, 1)], 1) + FLOOR
+    """Kaldi's log filterbanks [..., T, F] -> [..., T, BANDS]."""
+    return torch.stack([band.sum(-1) for band in fbank.exp().tensor_split(BANDS, -1)], -1) + FLOOR
+
+
+def _silent_frames(energies: Tensor, frame_seconds: float) -> Tensor:
+    """[B, T, BANDS] -> [B, T]: 1 where any steady window covers a frame, and else 0."""
+    width = min(_frames(STEADY_SECONDS, frame_seconds), energies.size(1))
+    smooth = _moving_mean(energies.mT, _frames(SMOOTHING_SECONDS, frame_seconds))
+    highest, lowest = F.max_pool1d(smooth, width, 1), -F.max_pool1d(-smooth, width, 1)
+    steady = (highest < lowest * 10 ** (STEADY_DECIBELS / 10)).all(1) & (highest.sum(1) < FAINT)
+    return F.max_pool1d(F.pad(steady.float(), (width - 1, width - 1)), width, 1)
+
+
+def surely_have_sound(energies: Padded, frame_seconds: float) -> list[bool]:
+    """Whether `find_sounds` would find one in each row of [B, T, BANDS], out of the padding's reach."""
+    reach = _frames(STEADY_SECONDS, frame_seconds) + _frames(SMOOTHING_SECONDS, frame_seconds)
+    silent = _silent_frames(energies.values, frame_seconds)
+    silent.masked_fill_(~Padded(silent, energies.lengths - reach).mask(), 1)
+    least = min(_frames(LEAST_SOUND_SECONDS, frame_seconds), silent.size(1))
+    return (F.max_pool1d(silent, least, 1) == 0).any(1).tolist()
 
 
 def find_sounds(energies: Tensor, frame_seconds: float) -> list[Span]:
     """What is left of energies [T, BANDS] without its long silences."""
     frames = len(energies)
-    width = min(_frames(STEADY_SECONDS, frame_seconds), frames)
-    smooth = _moving_mean(energies.T, _frames(SMOOTHING_SECONDS, frame_seconds))
-    highest, lowest = F.max_pool1d(smooth, width, 1), -F.max_pool1d(-smooth, width, 1)
-    steady = (highest < lowest * 10 ** (STEADY_DECIBELS / 10)).all(0) & (highest.sum(0) < FAINT)
-    # A frame is silent if any steady window covers it.
-    silent = F.max_pool1d(F.pad(steady[None].float(), (width - 1, width - 1)), width, 1)[0]
+    silent = _silent_frames(energies[None], frame_seconds)[0]
     edges = F.pad(silent, (1, 1), value=1).diff().nonzero().view(-1, 2).tolist()
 
     margin, sounds = _frames(MARGIN_SECONDS, frame_seconds), list[Span]()
@@ -75,6 +90,6 @@ def _frames(seconds: float, frame_seconds: float) -> int:
 
 
 def _moving_mean(values: Tensor, width: int) -> Tensor:
-    """[N, T] -> [N, T]. The ends repeat the nearest mean of a whole window."""
-    width = min(width, values.size(1))
+    """[..., N, T] -> [..., N, T]. The ends repeat the nearest mean of a whole window."""
+    width = min(width, values.size(-1))
     return F.pad(F.avg_pool1d(values, width, 1), (width // 2, (width - 1) // 2), "replicate")

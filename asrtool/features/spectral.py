@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from asrtool.config import Config
+from asrtool.tensors import Padded
 
 INT16_RANGE = 32768
 PREEMPHASIS = 0.97
@@ -140,76 +141,103 @@ def compute_features(samples: Tensor, config: AudioFeaturesConfig) -> Tensor:
     if count == 0:
         return torch.zeros(0, config.dim)
     if isinstance(config, LogMelConfig):
-        return _log_mel(samples, config)
+        return compute_batch(Padded(samples[None], torch.tensor([len(samples)])), config).values[0]
     span = (FRAMES_AT_ONCE - 1) * config.hop + config.window
     starts = range(0, count * config.hop, FRAMES_AT_ONCE * config.hop)
     return torch.cat([_kaldi_features(samples[start : start + span], config) for start in starts])
 
 
+def compute_batch(samples: Padded, config: AudioFeaturesConfig) -> Padded:
+    """[B, N] with zeros as padding -> [B, T, config.dim], on any device. Each row must give a frame."""
+    counts = torch.tensor([config.count_frames(length) for length in samples.lengths.tolist()])
+    if isinstance(config, LogMelConfig):
+        return Padded(_log_mel(samples, counts, config), counts)
+    return Padded(_kaldi_features(samples.values, config), counts)
+
+
 def _kaldi_features(samples: Tensor, config: FbankConfig | MfccConfig | SpectrogramConfig) -> Tensor:
-    raw = samples.unfold(0, config.window, config.hop)  # [T, window]
-    mean = raw.mean(1, keepdim=True)
+    """[..., N] -> [..., T, config.dim]"""
+    raw = samples.unfold(-1, config.window, config.hop)  # [..., T, window]
+    mean, (*batch, count) = raw.mean(-1, keepdim=True), samples.shape
     # Kaldi emphasises each frame. Emphasising the signal once differs only in a frame's first sample,
     # where the window is zero.
-    emphasised = samples.new_zeros(len(samples) + config.fft_size - config.window)
-    torch.sub(samples[1:], samples[:-1], alpha=PREEMPHASIS, out=emphasised[1 : len(samples)])
-    frames = torch.sub(emphasised.unfold(0, config.fft_size, config.hop), mean, alpha=1 - PREEMPHASIS)
+    emphasised = samples.new_zeros(*batch, count + config.fft_size - config.window)
+    torch.sub(samples[..., 1:], samples[..., :-1], alpha=PREEMPHASIS, out=emphasised[..., 1:count])
+    frames = torch.sub(emphasised.unfold(-1, config.fft_size, config.hop), mean, alpha=1 - PREEMPHASIS)
 
-    power = _power(torch.fft.rfft(frames.mul_(_povey_window(config.window, config.fft_size))))
+    power = _power(torch.fft.rfft(frames.mul_(_povey_window(config.window, config.fft_size, samples.device))))
     if not isinstance(config, SpectrogramConfig):
         power = _to_mels(power, config)
-    features = torch.from_numpy(np.log(power.clamp_(min=KALDI_FLOOR).numpy()))  # three times torch's speed
+    features = _log(power.clamp_(min=KALDI_FLOOR))
     if isinstance(config, MfccConfig):
-        features = features @ _liftered_dct(config)
+        features = features @ _liftered_dct(config).to(samples.device)
     if isinstance(config, SpectrogramConfig) or (isinstance(config, MfccConfig) and config.energy):
-        features[:, 0] = ((raw - mean) * INT16_RANGE).square().sum(1).clamp(min=KALDI_FLOOR).log()
+        features[..., 0] = ((raw - mean) * INT16_RANGE).square().sum(-1).clamp(min=KALDI_FLOOR).log()
     return features
 
 
-def _log_mel(samples: Tensor, config: LogMelConfig) -> Tensor:
-    count, nemo = config.count_frames(len(samples)), config.style == "nemo"
-    if nemo:
+def _log_mel(batch: Padded, counts: Tensor, config: LogMelConfig) -> Tensor:
+    samples, margin = batch.values, config.fft_size // 2
+    if config.style == "nemo":
         samples = samples - PREEMPHASIS * F.pad(samples, (1, -1))
-    if config.style == "whisper":
-        samples = F.pad(samples, (0, config.window))
-    window, ends = torch.hann_window(config.window, periodic=not nemo), "constant" if nemo else "reflect"
+    # A centred window reaches past both ends. It finds zeros there, or the audio in a mirror.
+    padded = F.pad(samples, (margin, margin + config.window))
+    rows, reach = torch.arange(len(samples))[:, None], torch.arange(margin)
+    ends = margin + batch.lengths[:, None]
+    if config.style == "nemo":
+        padded[rows, ends] = 0  # the last sample's emphasis
+    else:
+        padded[:, :margin] = padded[:, margin + 1 : 2 * margin + 1].flip(1)
+    if config.style == "librosa":
+        padded[rows, ends + reach] = padded[rows, ends - 2 - reach]
+
+    window = torch.hann_window(config.window, periodic=config.style != "nemo", device=samples.device)
     sizes = config.fft_size, config.hop, config.window
-    spectrum = torch.stft(samples, *sizes, window, pad_mode=ends, return_complex=True)
-    power = _to_mels(_power(spectrum.T[:count]), config)
-    if nemo:
-        features = (power + 2**-24).log_().double()
-        return ((features - features.mean(0)) / (features.std(0) + 1e-5)).float()
+    spectrum = torch.stft(padded, *sizes, window, center=False, return_complex=True)
+    power = _to_mels(_power(spectrum.mT[:, : counts.max()]), config)
+    if config.style == "librosa":
+        return _log(power.clamp_(min=1e-10))
+    real = Padded(power, counts).mask()[..., None]
     if config.style == "whisper":
-        features = power.clamp_(min=1e-10).log10_()
-        return (features.clamp_(min=features.max() - 8) + 4) / 4
-    return power.clamp_(min=1e-10).log_()
+        features = power.clamp_(min=1e-10).log10_().masked_fill_(~real, -10)
+        return (features.maximum(features.amax((1, 2), keepdim=True) - 8) + 4) / 4
+    features, count = _log(power + 2**-24).double(), real.sum(1, keepdim=True)
+    centred = (features - (features * real).sum(1, keepdim=True) / count) * real
+    return (centred / ((centred.square().sum(1, keepdim=True) / (count - 1)).sqrt() + 1e-5)).float()
 
 
+# On a CPU, numpy has these two at several times torch's speed.
 def _power(spectrum: Tensor) -> Tensor:
-    return torch.from_numpy(np.abs(spectrum.numpy())).square_()  # numpy's is several times as fast as torch's
+    return (torch.from_numpy(np.abs(spectrum.numpy())) if spectrum.is_cpu else spectrum.abs()).square_()
+
+
+def _log(values: Tensor) -> Tensor:
+    return torch.from_numpy(np.log(values.numpy())) if values.is_cpu else values.log()
 
 
 def _to_mels(power: Tensor, config: MelBands) -> Tensor:
-    """[T, fft_size / 2 + 1] -> [T, bins]"""
-    return torch.cat([power[:, heard] @ filters for heard, filters in _mel_blocks(config)], 1)
+    """[..., fft_size / 2 + 1] -> [..., bins]"""
+    return torch.cat(
+        [power[..., heard] @ filters for heard, filters in _mel_blocks(config, power.device)], -1
+    )
 
 
 @cache
-def _mel_blocks(config: MelBands) -> list[tuple[slice, Tensor]]:
+def _mel_blocks(config: MelBands, device: torch.device) -> list[tuple[slice, Tensor]]:
     """Neighbouring filters with only the frequencies that they pass, since most weights are zero."""
     blocks = []
     for filters in _mel_filters(config).split(FILTERS_AT_ONCE, 1):
         passed = filters.any(1).nonzero()[:, 0].tolist() or [0]
         heard = slice(passed[0], passed[-1] + 1)
-        blocks.append((heard, filters[heard].contiguous()))
+        blocks.append((heard, filters[heard].contiguous().to(device)))
     return blocks
 
 
 @cache
-def _povey_window(size: int, fft_size: int) -> Tensor:
+def _povey_window(size: int, fft_size: int, device: torch.device) -> Tensor:
     """Scaled to the range of 16-bit samples, in which Kaldi works, and padded with zeros."""
     window = torch.hann_window(size, periodic=False, dtype=torch.float64) ** 0.85 * INT16_RANGE
-    return F.pad(window.float(), (0, fft_size - size))
+    return F.pad(window.float(), (0, fft_size - size)).to(device)
 
 
 def _mel_filters(config: MelBands) -> Tensor:

@@ -29,6 +29,7 @@ FREE_KEYS = (
     "train.patience",
     "train.average",
     "train.activation_checkpointing",
+    "train.cuda_graphs",
     "train.checkpoint_minutes",
     "train.attention_plots",
     "train.tensorboard",

@@ -1,5 +1,6 @@
 """CUDA graphs. Python takes longer to launch a deep stack's small kernels than a GPU takes to run them."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -73,6 +74,7 @@ class Replayer:
         # New leaves on the same memory: autograd has tied the weights themselves to another stream.
         leaves = {name: weight.detach().requires_grad_() for name, weight in self.weights.items()}
         sources = [inputs[0].requires_grad_(), *leaves.values()]
+        gc.collect()  # an earlier model's graph would spoil this one if it were freed during the capture
         forward, backward = CUDAGraph(), CUDAGraph()
         capture = partial(torch.cuda.graph, pool=self.pool, capture_error_mode="thread_local")
         autocast = torch.autocast("cuda", torch.bfloat16, torch.is_autocast_enabled(), cache_enabled=False)

@@ -34,7 +34,7 @@ class Stepper:
         )
         if self.settings.activation_checkpointing:
             model.recompute_activations()
-        elif model.device.type == "cuda":
+        elif self.settings.cuda_graphs and model.device.type == "cuda":
             # cuDNN launches a recurrent encoder's kernels itself.
             for stack in (None if isinstance(model.encoder, RnnEncoder) else model.encoder, model.decoder):
                 if stack and any(weight.requires_grad for weight in stack.parameters()):
