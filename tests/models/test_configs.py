@@ -5,7 +5,7 @@ import torch
 
 from asrtool.attention.recurrent import ATTENTION_KINDS
 from asrtool.config import load_config
-from asrtool.data.tokens import Vocabulary
+from asrtool.data.tokens import UnitConfig, build_tokenizer
 from asrtool.decoding import search
 from asrtool.models.model import Model
 from asrtool.training.config import ExperimentConfig
@@ -27,7 +27,10 @@ def test_every_family_has_a_config(folder):
 def test_each_config_takes_a_training_step_and_decodes(path):
     config = load_config(ExperimentConfig, path, ["train.optimizer.lr=1e-5"])
     torch.manual_seed(0)
-    model = Model(config.model, config.features.dim, Vocabulary(size=30, blank=0, start=2, end=2))
+    tokenizer = build_tokenizer(UnitConfig(), ["abcdefghijklmnopqrstuvwxy z"])
+    model = Model(config.model, config.features.dim, tokenizer.vocabulary)
+    if model.speller:
+        model.speller.learn_spellings(tokenizer)
     features, targets = random_frames([48, 40], config.features.dim), targets_of([[5, 9], [7]])
 
     def loss():

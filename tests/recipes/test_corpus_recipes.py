@@ -149,4 +149,4 @@ def test_librispeech_hours_choose_the_parts(stubbed):
 @pytest.mark.parametrize("recipe", ["commonvoice", "ksponspeech", "aishell", "custom"])
 def test_the_recipes_config_is_valid(recipe):
     config = load_config(ExperimentConfig, Path(__file__).parents[2] / f"egs/{recipe}/conf/conformer.yaml")
-    assert config.tokens.kind == ("unigram" if recipe == "custom" else "char")
+    assert config.tokens.kind == ("bpe" if recipe == "custom" else "char")

@@ -65,14 +65,14 @@ def test_ranks_have_the_weights_and_the_validation_of_one_process(
 
 
 def in_second_step(action):
-    step = loop.Trainer.step
+    step = loop.Loop.step
 
     def patched(self, batches, rate, number):
         if number == 1:
             action(batches)
         return step(self, batches, rate, number)
 
-    loop.Trainer.step = patched
+    loop.Loop.step = patched
 
 
 def meet_a_nan(_):
