@@ -10,8 +10,6 @@ from asrtool.errors import UserError
 # of 1,024 hold less than an epoch's shapes, so it would compile all the time.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "8192")
-# Large tensors in huge pages, on Linux: far fewer page faults and address look-ups.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # cuDNN compiles its attention for each shape, and a search has a new one at every step.
 torch.backends.cuda.enable_cudnn_sdp(False)
 

@@ -4,6 +4,7 @@ import logging
 import math
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -47,7 +48,8 @@ class Int8Linear(nn.Module):
         """`dtype` is that of the inputs. The weights are rotated in it too."""
         super().__init__()
         self.register_buffer("rotation", _hadamard(math.gcd(linear.in_features, MIXED_CHANNELS)).to(dtype))
-        self.register_buffer("weight", torch.empty(linear.weight.shape, dtype=torch.int8))
+        # numpy asks for huge pages, which saves most page faults.
+        self.register_buffer("weight", torch.from_numpy(np.empty(linear.weight.shape, np.int8)))
         blocks = zip(linear.weight.detach().split(ROWS_AT_ONCE), self.weight.split(ROWS_AT_ONCE), strict=True)
         steps = [self._to_int8(block.to(dtype), out) for block, out in blocks]
         self.step = (torch.cat(steps)[:, 0] / len(self.rotation)).to(dtype)

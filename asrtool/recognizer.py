@@ -224,8 +224,8 @@ class Recognizer:
         return sorted_batches(seconds, config.batch_seconds, list(map(self.padded_seconds, seconds)))
 
     def _cut_early(self, source: Source, config: DecodeConfig) -> Opened:
-        """The part that threads can do. Audio in memory is left for a GPU, which takes a batch at once."""
-        waits = self._on_gpu and source.samples is not None
+        """The part that threads can do. Audio in memory waits for the thread that has torch's cores."""
+        waits = source.samples is not None
         return source, None if waits else find_pieces(source, self.limits(config))
 
     def _cut_rest(self, opened: Sequence[Opened], config: DecodeConfig) -> list[tuple[Source, list[Span]]]:
