@@ -267,6 +267,11 @@ def utterances_of_files(paths: Sequence[Path]) -> list[Utterance]:
     return [Utterance(id=key, speaker=key, audio=str(path.absolute())) for key, path in files.items()]
 
 
+def without_speed(key: str) -> str:
+    """The id that a copy was made from, by `at_speed`, Kaldi or ESPnet. Any other id stays as it is."""
+    return re.sub(r"^sp\d+(\.\d+)?-(?=.)", "", key)
+
+
 def at_speed(utterance: Utterance, speed: float) -> Utterance:
     """A faster or slower copy, named as Kaldi names it."""
     if speed == 1:

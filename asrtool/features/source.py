@@ -1,7 +1,6 @@
 """An utterance's features, whether stored in an archive or computed from its audio."""
 
 import logging
-import re
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import Tensor
 from asrtool.config import Config, differences, parse_config, read_versioned, write_versioned
 from asrtool.data.archives import matrix_shape, read_matrix
 from asrtool.data.audio import ReadOptions, count_samples, read_audio
-from asrtool.data.datadir import FEATURE_SETTINGS, Utterance, at_speed
+from asrtool.data.datadir import FEATURE_SETTINGS, Utterance, at_speed, without_speed
 from asrtool.errors import UserError
 from asrtool.features.spectral import AudioFeaturesConfig, ExternalConfig, FeaturesConfig, compute_features
 
@@ -69,8 +68,8 @@ def match_features(
 
 
 def _is_copy(key: str, ids: Container[str]) -> bool:
-    prefixed = re.fullmatch(r"sp\d+(?:\.\d+)?-(.+)", key)
-    return prefixed is not None and prefixed[1] in ids
+    original = without_speed(key)
+    return original != key and original in ids
 
 
 def with_speeds(utterances: Sequence[Utterance], speeds: Sequence[float]) -> list[Utterance]:

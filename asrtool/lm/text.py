@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
+from asrtool.data.datadir import without_speed
 from asrtool.data.tables import nfc, read_table
 from asrtool.data.tokens import Tokenizer
 from asrtool.errors import UserError, name_some
@@ -20,7 +21,6 @@ log = logging.getLogger(__name__)
 
 MOST_UNSPELT, MOST_UNSPELT_BY_WORD_TOKENS = 0.1, 0.5  # of a text's characters
 LINES_TO_JUDGE = 10_000
-_SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
 
 
 def read_sentences(paths: Sequence[Path], tokenizer: Tokenizer, held_out: bool = False) -> list[str]:
@@ -68,7 +68,7 @@ def _look_like_ids(rows: list[list[str]], candidates: set[str]) -> bool:
 
 def _once_each(table: list[tuple[str, str]]) -> list[str]:
     """Speed-perturbed copies of an utterance count once."""
-    return [text for _, text in dict.fromkeys((_SPEED_PREFIX.sub("", key), text) for key, text in table)]
+    return [text for _, text in dict.fromkeys((without_speed(key), text) for key, text in table)]
 
 
 def _respell(path: Path, lines: list[str], tokenizer: Tokenizer, held_out: bool) -> list[str]:
