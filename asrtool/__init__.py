@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from asrtool.errors import UserError
 
 if TYPE_CHECKING:
-    from asrtool.recognizer import Recognizer, Transcript
+    from asrtool.inference.recognizer import Recognizer, Transcript
 
 __all__ = ["Recognizer", "Transcript", "UserError"]
 
@@ -13,7 +13,7 @@ __all__ = ["Recognizer", "Transcript", "UserError"]
 def __getattr__(name: str) -> type:
     # On first use only: `asrtool score` and `asrtool --help` must not pay for torch.
     if name in __all__:
-        from asrtool import recognizer
+        from asrtool.inference import recognizer
 
         return getattr(recognizer, name)
     raise AttributeError(f"module 'asrtool' has no attribute {name!r}")

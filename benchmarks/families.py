@@ -16,12 +16,12 @@ import torch
 
 from asrtool.config import load_config
 from asrtool.data.datadir import Utterance
-from asrtool.data.tokens import Vocabulary
-from asrtool.decoding import DecodeConfig, search
-from asrtool.hardware import choose_device
 from asrtool.models.model import Model
-from asrtool.quantize import set_precision
+from asrtool.runtime.device import choose_device
+from asrtool.runtime.precision import set_precision
+from asrtool.search.decoding import DecodeConfig, search
 from asrtool.tensors import pad
+from asrtool.text.tokens import Vocabulary
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Batch
 from asrtool.training.steps import Stepper

@@ -18,9 +18,9 @@ from asrtool import Recognizer
 from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance
 from asrtool.data.tables import read_table
+from asrtool.inference.tuning import EncodedSet
 from asrtool.scoring.rules import Rules
 from asrtool.scoring.scores import Score
-from asrtool.tuning import EncodedSet
 
 
 def words_of(text: str) -> list[str]:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import torch
 
+from asrtool.checkpoints.sources import load_model
 from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import read_data_dir
-from asrtool.decoding import NO_FUSION, DecodeConfig, Fusion, search
 from asrtool.features.source import FeatureSource
 from asrtool.lm import load_lm
-from asrtool.pretrained import load_model
+from asrtool.search.decoding import NO_FUSION, DecodeConfig, Fusion, search
 from asrtool.tensors import pad
 
 UTTERANCES, TURNS = 40, 3

@@ -7,18 +7,18 @@ import torch.nn.functional as F
 from workloads import BEAM, CTC_WEIGHT, LEARNING_RATE, SECONDS, TOKENS, noise_clips, training_batch
 
 from asrtool import Recognizer
+from asrtool.checkpoints.model_dir import System, SystemConfig
+from asrtool.checkpoints.sources import load_model
 from asrtool.config import parse_config
 from asrtool.data.datadir import Utterance
-from asrtool.data.tokens import RESERVED, UnitConfig, UnitTokenizer, Vocabulary
-from asrtool.hardware import choose_dtype
-from asrtool.modeldir import System, SystemConfig
 from asrtool.models.model import Model
 from asrtool.models.transducer import TransducerConfig, TransducerHead
-from asrtool.pretrained import load_model
-from asrtool.quantize import set_precision
+from asrtool.runtime.device import choose_dtype
+from asrtool.runtime.precision import set_precision
 from asrtool.search.beam import Weighted, beam_search
 from asrtool.search.transducer import TransducerPrefixScorer
 from asrtool.tensors import pad
+from asrtool.text.tokens import RESERVED, UnitConfig, UnitTokenizer, Vocabulary
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Batch
 from asrtool.training.steps import Stepper

@@ -106,7 +106,7 @@ def model_bytes(directory):
 
 def distance(first, second):
     """The greatest difference between the weights of two experiments' models."""
-    from asrtool.modeldir import load_weights
+    from asrtool.checkpoints.model_dir import load_weights
 
     ours, theirs = (load_weights(directory / "model/model.safetensors") for directory in (first, second))
     return max(float((ours[name] - theirs[name]).abs().max()) for name in theirs)

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from asrtool.config import load_config
-from asrtool.decoding import DecodeConfig, search
-from asrtool.recognizer import Recognizer
+from asrtool.inference.recognizer import Recognizer
+from asrtool.search.decoding import DecodeConfig, search
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Batch
 from asrtool.training.steps import Stepper
@@ -57,8 +57,8 @@ def statistics(stepper):
 
 @pytest.mark.parametrize("family", sorted(path.stem for path in (ROOT / "conf").glob("*.yaml")))
 def test_each_family_learns_at_its_published_size_and_default_precision(family):
-    from asrtool.data.tokens import Vocabulary
     from asrtool.models.model import Model
+    from asrtool.text.tokens import Vocabulary
 
     config = load_config(ExperimentConfig, ROOT / f"conf/{family}.yaml")
     torch.manual_seed(0)

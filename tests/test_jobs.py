@@ -21,9 +21,9 @@ from asrtool.data.batches import deal
 from asrtool.data.datadir import read_data_dir, write_data_dir
 from asrtool.data.tables import read_table
 from asrtool.errors import UserError
+from asrtool.inference.recognizer import Recognizer
 from asrtool.jobs import launchers
 from asrtool.jobs.shards import Store
-from asrtool.recognizer import Recognizer
 from tests.runs import finish, run_asrtool, start
 
 # As Kaldi's: it joins the words, replaces JOB anywhere, and gives the line and the log's name to a shell.

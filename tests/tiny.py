@@ -4,9 +4,9 @@ import torch
 
 from asrtool.attention.recurrent import ATTENTION_KINDS
 from asrtool.config import parse_config
-from asrtool.data.tokens import Vocabulary
 from asrtool.models.model import Model, ModelConfig
 from asrtool.tensors import Padded
+from asrtool.text.tokens import Vocabulary
 
 BINS = 16
 VOCABULARY = Vocabulary(size=5, blank=0, start=2, end=2)

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
+from asrtool.checkpoints.model_dir import System, SystemConfig
 from asrtool.config import parse_config
-from asrtool.data.tokens import build_tokenizer
 from asrtool.features.spectral import compute_features
-from asrtool.modeldir import System, SystemConfig
 from asrtool.models.model import Model
+from asrtool.text.tokens import build_tokenizer
 
 RATE = 16000
 HERTZ = {"high": 5500, "low": 300, "mid": 1900}

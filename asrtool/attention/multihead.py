@@ -10,7 +10,7 @@ from torch import Tensor, nn
 SCORES_AT_ONCE = 2**20  # so many stay in a CPU's cache
 
 
-class Memory(NamedTuple):
+class KeyValues(NamedTuple):
     """What queries attend to."""
 
     keys: Tensor  # [B, H, T, d]
@@ -39,7 +39,7 @@ def _weights(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
     return (scores if bias is None else scores.add_(bias.to(scores.dtype))).softmax(-1)
 
 
-def _context(queries: Tensor, memory: Memory, bias: Tensor | None) -> Tensor:
+def _context(queries: Tensor, memory: KeyValues, bias: Tensor | None) -> Tensor:
     """[B, H, Q, d]. On a CPU, plain products beat the fused kernel in bf16, and in a backward pass."""
     if not queries.is_cpu or not (queries.requires_grad or queries.dtype == torch.bfloat16):
         return _fused_context(queries, memory, bias)
@@ -54,7 +54,7 @@ def _context(queries: Tensor, memory: Memory, bias: Tensor | None) -> Tensor:
     return torch.cat(parts, 1)
 
 
-def _fused_context(queries: Tensor, memory: Memory, bias: Tensor | None) -> Tensor:
+def _fused_context(queries: Tensor, memory: KeyValues, bias: Tensor | None) -> Tensor:
     return F.scaled_dot_product_attention(queries, *memory, None if bias is None else bias.to(queries.dtype))
 
 
@@ -68,13 +68,13 @@ class MultiHeadAttention(nn.Module):
         self.key_value = nn.Linear(memory_dim or dim, 2 * dim)
         self.output = nn.Linear(dim, dim)
 
-    def remember(self, source: Tensor) -> Memory:
+    def project(self, source: Tensor) -> KeyValues:
         """source [B, T, D]"""
         both = self.key_value(source).unflatten(2, (2, self.heads, -1))
-        return Memory(*both.permute(2, 0, 3, 1, 4).contiguous())
+        return KeyValues(*both.permute(2, 0, 3, 1, 4).contiguous())
 
     def forward(
-        self, x: Tensor, memory: Memory, bias: Tensor | None, maps: list[Tensor] | None = None
+        self, x: Tensor, memory: KeyValues, bias: Tensor | None, maps: list[Tensor] | None = None
     ) -> Tensor:
         """x [B, Q, D] -> [B, Q, D]. The weights are appended to `maps`, if given."""
         queries = self._split(self.query(x))
@@ -92,9 +92,9 @@ class MultiHeadAttention(nn.Module):
 
 
 class SelfAttention(MultiHeadAttention):
-    def forward(self, x: Tensor, bias: Tensor | None, cache: Memory | None = None) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, bias: Tensor | None, cache: KeyValues | None = None) -> Tensor:  # type: ignore[override]
         """With a `cache`, the keys and values of x [B, Q, D] are written to its last Q places."""
-        memory = self.remember(x)
+        memory = self.project(x)
         if cache is None:
             return super().forward(x, memory, bias)
         cache.keys[:, :, -x.size(1) :] = memory.keys
@@ -135,7 +135,7 @@ class RelativeSelfAttention(MultiHeadAttention):
         by_key = self._by_key(by_distance.unflatten(1, x.shape[:2]), bias)
         bias = torch.add(bias.to(by_key.dtype), by_key, alpha=scale)
         queries = self._split(queries + self.content_bias.to(queries.dtype))
-        return self._join(_context(queries, self.remember(x), bias))
+        return self._join(_context(queries, self.project(x), bias))
 
 
 class LegacyRelativeSelfAttention(RelativeSelfAttention):

@@ -34,10 +34,10 @@ def align(
     from asrtool.data.parallel import map_utterances
     from asrtool.data.tables import read_text
     from asrtool.features.source import FeatureSource
-    from asrtool.formats import Output
-    from asrtool.longform import source_of_utterance
-    from asrtool.recognizer import Recognizer
-    from asrtool.transcript import Transcript
+    from asrtool.inference.recognizer import Recognizer
+    from asrtool.inference.segmenting import source_of_utterance
+    from asrtool.inference.transcript import Transcript
+    from asrtool.inference.writers import Output
 
     if format == "text":
         raise UserError("--format text has no times; use ctm, json, srt or vtt")

@@ -75,14 +75,14 @@ def decode(
 
     Search options default to the `decode` section of the model's config, and its tuned.yaml.
     """
+    from asrtool.checkpoints.sources import locate
     from asrtool.data.audio import ReadOptions
     from asrtool.files import claim_output
-    from asrtool.formats import Output
-    from asrtool.hardware import count_gpus
+    from asrtool.inference.job import DecodeJob
+    from asrtool.inference.recognizer import Recognizer
+    from asrtool.inference.writers import Output
     from asrtool.jobs.run import Sharding, run_job
-    from asrtool.pretrained import locate
-    from asrtool.recognizer import Recognizer
-    from asrtool.transcription import DecodeJob
+    from asrtool.runtime.device import count_gpus
 
     output = Output(format, out, channel)
     # A machine that only submits or merges needs no GPU.

@@ -16,8 +16,8 @@ def import_model(
     out: Annotated[Path, typer.Argument(help="The model directory to make.")],
 ) -> None:
     """Write a Parakeet, Whisper or ESPnet2 model as an ordinary model directory."""
-    from asrtool.modeldir import OWN_LM, TUNED, save_system
-    from asrtool.pretrained import load_model, locate
+    from asrtool.checkpoints.model_dir import OWN_LM, TUNED, save_system
+    from asrtool.checkpoints.sources import load_model, locate
 
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise UserError(f"{out}: this exists, and is never written over; name a new folder")

@@ -51,12 +51,12 @@ def lm(
     if not config and (overrides or nj > 1):
         raise UserError("--set and --nj are for a neural language model; add --config, or leave them out")
 
+    from asrtool.checkpoints.sources import load_model
     from asrtool.config import load_config
     from asrtool.data.parallel import cores
     from asrtool.lm.build import check_output, write_ngrams
     from asrtool.lm.perplexity import perplexity
     from asrtool.lm.text import read_sentences
-    from asrtool.pretrained import load_model
     from asrtool.training.language_model import LmExperimentConfig, hold_out, train_lm
     from asrtool.training.ranks import joined, run_processes, under_torchrun
 

@@ -23,10 +23,10 @@ def plot(
     allow_commands: AllowCommands = False,
 ) -> None:
     """Draw where each head of the decoder attends, and save the weights [heads, tokens, frames]."""
-    from asrtool.attention_maps import save_attention
     from asrtool.data.audio import ReadOptions
     from asrtool.features.source import FeatureSource
-    from asrtool.recognizer import Recognizer
+    from asrtool.inference.attention_maps import save_attention
+    from asrtool.inference.recognizer import Recognizer
 
     recognizer = Recognizer.load(model, device, "fp32")
     system, config, options = recognizer.system, recognizer.configure(), ReadOptions(channel, allow_commands)

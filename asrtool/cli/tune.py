@@ -47,13 +47,13 @@ def tune(
     """Find the best --ctc-weight, --lm-weight and --penalty on a dev set, and print them for `decode`."""
     import yaml
 
-    from asrtool import tuning
+    from asrtool.checkpoints.model_dir import OWN_LM, TUNED
     from asrtool.data.audio import ReadOptions
     from asrtool.data.datadir import read_data_dir
     from asrtool.features.source import match_features
     from asrtool.files import write_text
-    from asrtool.modeldir import OWN_LM, TUNED
-    from asrtool.recognizer import Recognizer
+    from asrtool.inference import tuning
+    from asrtool.inference.recognizer import Recognizer
     from asrtool.scoring.rules import Rules
 
     if unit not in ("word", "char"):

@@ -15,8 +15,9 @@ from asrtool.corpora.corpus import (
     walk,
 )
 from asrtool.data.datadir import Utterance, as_id
-from asrtool.data.tables import nfc, read_text
+from asrtool.data.tables import read_text
 from asrtool.errors import UserError
+from asrtool.text.normalize import nfc
 
 
 def read(source: Source) -> Sets:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from asrtool.corpora.corpus import UNSPLIT, Sets, Source, report_dropped, walk
 from asrtool.data.datadir import Utterance, as_id
-from asrtool.data.tables import nfc, read_lines, read_text
+from asrtool.data.tables import read_lines, read_text
 from asrtool.errors import UserError
+from asrtool.text.normalize import nfc
 
 SETS = ("train", "dev", "eval_clean", "eval_other")
 # Breath, laughter, overlap, noise and unintelligible speech; but not the end of a filler such as `club/`.

@@ -11,15 +11,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from asrtool.audio import commands
+from asrtool.audio.recordings import file_version
 from asrtool.corpora.corpus import UNSPLIT, Sets, Source
 from asrtool.corpora.splits import complete_splits
-from asrtool.data import commands
 from asrtool.data.archives import matrix_shape
 from asrtool.data.audio import ReadOptions, inspect_audio
 from asrtool.data.datadir import Utterance
 from asrtool.data.derived import check_not_input, write_derived_dir
 from asrtool.data.parallel import settle_faults, try_utterances
-from asrtool.data.recordings import file_version
 from asrtool.errors import UserError, name_some
 from asrtool.files import claim_output
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from asrtool.corpora.corpus import AUDIO_SUFFIXES
-from asrtool.data.limits import MOST_LINE_BYTES
-from asrtool.data.tables import nfc, read_lines
+from asrtool.data.tables import MOST_LINE_BYTES, read_lines
 from asrtool.errors import UserError
+from asrtool.text.normalize import nfc
 
 Row = dict[str, str]
 # For each field, the names that its column may have, the likeliest first.

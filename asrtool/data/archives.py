@@ -15,9 +15,11 @@ from typing import BinaryIO
 import numpy as np
 from kaldiio import matio
 
-from asrtool.data.commands import is_command
-from asrtool.data.limits import MOST_LINE_BYTES, MOST_MATRIX_VALUES
+from asrtool.audio.commands import is_command
+from asrtool.data.tables import MOST_LINE_BYTES
 from asrtool.errors import UserError
+
+MOST_MATRIX_VALUES = 2**30
 
 _ENTRY = re.compile(r"(?P<path>.*?)(?::(?P<offset>\d{1,18}))?(?:\[(?P<ranges>[\d:, ]*)\])?", re.DOTALL)
 # For each binary kind: the layout of its header, the bytes of a value, and the further bytes of a column.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import soxr
 
+from asrtool.audio.recordings import Recording, open_recording
 from asrtool.data.datadir import Utterance
-from asrtool.data.recordings import Recording, open_recording
 from asrtool.errors import UserError
 
 MOST_OVERSHOOT_SECONDS = 0.5

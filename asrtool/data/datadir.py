@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 
-from asrtool.data.commands import absolute_entry
-from asrtool.data.tables import line_numbers, nfc, read_table, write_table
+from asrtool.audio.commands import absolute_entry
+from asrtool.data.tables import line_numbers, read_table, write_table
 from asrtool.errors import UserError, raise_faults
+from asrtool.text.normalize import nfc
 
 FEATURE_SETTINGS = "features.yaml"
 _TABLES = (

@@ -1,13 +1,14 @@
 """Kaldi tables: one `id value` a line, in UTF-8."""
 
-import unicodedata
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
-from asrtool.data.limits import MOST_LINE_BYTES
 from asrtool.errors import UserError, raise_faults
 from asrtool.files import write_text
+from asrtool.text.normalize import nfc
+
+MOST_LINE_BYTES = 2**24
 
 
 def read_text(path: Path, encoding: str = "utf-8") -> str:
@@ -54,10 +55,6 @@ def _blocks(text: str) -> Iterator[list[str]]:
         yield text[start:end].split("\n")
         start = end + 1
     yield text[start:].split("\n")
-
-
-def nfc(text: str) -> str:
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
 def read_table(path: Path, encoding: str = "utf-8", faults: list[str] | None = None) -> dict[str, str]:

@@ -13,7 +13,7 @@ from asrtool.config import Config, Fraction, OneOrMore
 from asrtool.data.audio import ReadOptions, read_audio
 from asrtool.data.datadir import read_data_dir
 from asrtool.errors import UserError
-from asrtool.tensors import Padded, inherit
+from asrtool.tensors import Padded, reorder
 
 FRAMES_A_KNOT = 30  # the tempo changes smoothly over so many frames
 KNOTS = 6  # of a smooth curve across the bins
@@ -61,7 +61,7 @@ def spec_augment(features: Padded, config: SpecAugmentConfig) -> Padded:
     batch, frames, bins = values.shape
     if config.time_warp:
         sources = _warped_frames(lengths, frames, config.time_warp)
-        values = inherit(values, sources.to(values.device, non_blocking=True))
+        values = reorder(values, sources.to(values.device, non_blocking=True))
     if config.frequency_warp:
         values = _warp_bins(values, config.frequency_warp)
     if config.colouring:

@@ -20,7 +20,6 @@ from asrtool.data.tables import write_table
 from asrtool.errors import UserError
 from asrtool.features.source import FeatureSource, write_settings
 from asrtool.files import atomic_file
-from asrtool.heap import reuse_freed_memory
 from asrtool.jobs.run import Job
 from asrtool.jobs.shards import Batch, Results, digest_input
 
@@ -61,7 +60,6 @@ class FeatsJob(Job):
 
     def work(self, batches: list[list[str]], journal: Path) -> Iterator[Results]:
         """All in one piece, since an archive is whole or absent."""
-        reuse_freed_memory()
         results: Results = dict.fromkeys(key for batch in batches for key in batch)
         archive, utterances = journal.with_suffix(self.companion), [self.utterances[key] for key in results]
         with atomic_file(archive) as scratch, scratch.open("wb") as ark:

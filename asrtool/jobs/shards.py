@@ -16,9 +16,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from asrtool.audio.commands import is_command, known_command
 from asrtool.config import differences
 from asrtool.data.batches import deal
-from asrtool.data.commands import is_command, known_command
 from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError, name_some
 from asrtool.files import locked, write_text

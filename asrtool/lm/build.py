@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from asrtool.data.tokens import Tokenizer
 from asrtool.errors import UserError
 from asrtool.lm.arpa import MARK, open_bytes, write_arpa
 from asrtool.lm.kneser_ney import estimate
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
 from asrtool.lm.units import WORDS, token_names, token_unit
+from asrtool.text.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from asrtool.attention.multihead import Memory
+from asrtool.attention.multihead import KeyValues
 from asrtool.config import Config, parse_config, read_versioned
 from asrtool.data.batches import sorted_batches
-from asrtool.data.tokens import Tokenizer, Vocabulary
 from asrtool.errors import UserError
 from asrtool.lm.units import REMEDY, token_names
 from asrtool.models.decoder import Decoder, DecoderConfig
 from asrtool.models.layers import AttentionStackConfig, Blocks, Dropout, DropoutRate, LstmStack
 from asrtool.models.transformer import Block, TransformerDecoder, TransformerDecoderConfig
-from asrtool.tensors import Padded, inherit, pad
+from asrtool.tensors import Padded, pad, reorder
+from asrtool.text.tokens import Tokenizer, Vocabulary
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, TOKENS = "lm.yaml", "lm.safetensors", "tokens.txt"
@@ -58,10 +58,10 @@ class TransformerLm(TransformerDecoder):
         self.blocks = Blocks(_SelfBlock(config) for _ in range(config.layers))
         self.head_shape = (config.heads, 0, config.dim // config.heads)
 
-    def _sources(self, encoded: Padded) -> tuple[list[Memory], Tensor]:
+    def _sources(self, encoded: Padded) -> tuple[list[KeyValues], Tensor]:
         """No frames, in the shape that the caches take theirs from."""
         nothing = encoded.values.new_zeros(len(encoded.lengths), *self.head_shape)
-        return [Memory(nothing, nothing)] * len(self.blocks), nothing
+        return [KeyValues(nothing, nothing)] * len(self.blocks), nothing
 
 
 class _LstmState(NamedTuple):
@@ -88,7 +88,7 @@ class LstmLm(Decoder):
         return self._step(self.lstm.start(len(encoded.lengths), beam), self.start_tokens(encoded, beam))
 
     def advance(self, state: _LstmState, parent: Tensor, token: Tensor) -> _LstmState:
-        return self._step(inherit(state.lstm, parent), token)
+        return self._step(reorder(state.lstm, parent), token)
 
     def _step(self, lstm: Tensor, token: Tensor) -> _LstmState:
         output, lstm = self.lstm(self.embedding(token), lstm)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from asrtool.data.tokens import Tokenizer
 from asrtool.lm.neural import load_neural
 from asrtool.lm.ngrams import UNKNOWN
 from asrtool.lm.units import load_ngrams
 from asrtool.lm.words import WordLm
+from asrtool.text.tokens import Tokenizer
 
 
 class Perplexity(NamedTuple):

@@ -5,8 +5,8 @@ import unicodedata
 from functools import cache
 from typing import NamedTuple
 
-from asrtool.data.tables import nfc
-from asrtool.data.tokens import Tokenizer, UnitTokenizer
+from asrtool.text.normalize import nfc
+from asrtool.text.tokens import Tokenizer, UnitTokenizer
 
 
 def fold(word: str) -> str:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrtool.data.tokens import SPACE, WORD_START, Tokenizer
 from asrtool.errors import UserError, name_some
 from asrtool.lm.arpa import UNSEEN, read_arpa
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
 from asrtool.lm.spelling import Speller, has_word_tokens
 from asrtool.lm.words import WordLm
+from asrtool.text.tokens import SPACE, WORD_START, Tokenizer
 
 WORDS = "words"
 SPECIAL = {START, END, UNKNOWN, UNSEEN}

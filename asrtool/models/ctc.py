@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from asrtool.config import Config
-from asrtool.data.tokens import Tokenizer, Vocabulary
 from asrtool.tensors import Padded, pad
+from asrtool.text.tokens import Tokenizer, Vocabulary
 
 LETTERS = 127  # classes for code points: enough to keep the letters of any one alphabet apart
 

@@ -9,8 +9,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from asrtool.config import Config, Fraction
-from asrtool.data.tokens import Vocabulary
 from asrtool.tensors import Padded
+from asrtool.text.tokens import Vocabulary
 
 IGNORED = -100
 

@@ -9,7 +9,6 @@ from pydantic import PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from asrtool.config import Config
-from asrtool.data.tokens import Vocabulary
 from asrtool.errors import UserError
 from asrtool.features.normalize import Normalization, Normalizer
 from asrtool.models.conformer import ConformerConfig, EBranchformerConfig
@@ -22,6 +21,7 @@ from asrtool.models.subsamplers import ConvConfig, SubsamplerConfig
 from asrtool.models.transducer import TransducerConfig, TransducerHead
 from asrtool.models.transformer import TransformerDecoderConfig, TransformerEncoderConfig
 from asrtool.tensors import Padded
+from asrtool.text.tokens import Vocabulary
 
 EncoderConfig = (
     ConformerConfig | TransformerEncoderConfig | EBranchformerConfig | RnnEncoderConfig | JasperConfig

@@ -14,10 +14,10 @@ from asrtool.attention.recurrent import (
     RecurrentAttention,
 )
 from asrtool.config import Fraction
-from asrtool.data.tokens import Vocabulary
 from asrtool.models.decoder import Decoder, DecoderConfig
 from asrtool.models.layers import Dropout, DropoutRate, LstmStack
-from asrtool.tensors import Padded, inherit, map_tensors
+from asrtool.tensors import Padded, map_tensors, reorder
+from asrtool.text.tokens import Vocabulary
 
 
 class RnnDecoderConfig(DecoderConfig):
@@ -88,7 +88,7 @@ class RnnDecoder(Decoder):
 
     def advance(self, state: DecodingState, parent: Tensor, token: Tensor) -> DecodingState:
         return self._scored_step(
-            state.keys, map_tensors(lambda x: inherit(x, parent), state.recurrence), token
+            state.keys, map_tensors(lambda x: reorder(x, parent), state.recurrence), token
         )
 
     def _scored_step(self, keys: Keys, recurrence: Recurrence, token: Tensor) -> DecodingState:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from asrtool.config import Config
 from asrtool.models.encoder import Encoder
 from asrtool.models.layers import Blocks, Dropout, DropoutRate, MaskedBatchNorm
-from asrtool.tensors import Padded, inherit
+from asrtool.tensors import Padded, reorder
 
 CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "plain": nn.RNN}
 WIDE_INPUT = 6  # times an LSTM's own width: beyond it, `_run_projected` is the faster
@@ -46,7 +46,7 @@ class RnnEncoderConfig(Config):
 def _reversed(x: Tensor, lengths: Tensor) -> Tensor:
     """[B, T, D] with each utterance's real frames in reverse, and its padding still at the end."""
     source = (lengths[:, None] - 1 - torch.arange(x.size(1))) % x.size(1)
-    return inherit(x, source.to(x.device, non_blocking=True))
+    return reorder(x, source.to(x.device, non_blocking=True))
 
 
 def _run(network: nn.Module, x: Tensor) -> Tensor:

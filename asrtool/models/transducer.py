@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from asrtool.config import Config
-from asrtool.data.tokens import Vocabulary
 from asrtool.models.layers import Dropout, DropoutRate, LstmStack
 from asrtool.tensors import Padded, running_logaddexp
+from asrtool.text.tokens import Vocabulary
 
 JOINT_VALUES_AT_ONCE = (
     1 << 24

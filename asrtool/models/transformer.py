@@ -8,14 +8,13 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from asrtool.attention.multihead import (
-    Memory,
+    KeyValues,
     MultiHeadAttention,
     SelfAttention,
     causal_bias,
     mask_bias,
     sinusoids,
 )
-from asrtool.data.tokens import Vocabulary
 from asrtool.errors import UserError
 from asrtool.models.decoder import Decoder, DecoderConfig
 from asrtool.models.encoder import Encoder
@@ -28,7 +27,8 @@ from asrtool.models.layers import (
     feed_forward,
     in_groups,
 )
-from asrtool.tensors import Padded, inherit
+from asrtool.tensors import Padded, reorder
+from asrtool.text.tokens import Vocabulary
 
 CACHE_STEPS = 16  # the self-attention cache starts with room for this many steps, and doubles when full
 EXACT_LOGITS = 8  # the likeliest tokens, whose logits a tied decoder in bf16 works out again in fp32
@@ -81,8 +81,8 @@ class Block(nn.Module):
         self,
         x: Tensor,
         bias: Tensor | None,
-        source: tuple[Memory, Tensor] | None = None,
-        cache: Memory | None = None,
+        source: tuple[KeyValues, Tensor] | None = None,
+        cache: KeyValues | None = None,
         maps: list[Tensor] | None = None,
     ) -> Tensor:
         x = self.self_attention(x, bias, cache)
@@ -137,9 +137,9 @@ class DecodingState(NamedTuple):
     Reordering the beam therefore moves a mask, never keys and values.
     """
 
-    sources: list[Memory]  # for each layer; projected once and shared by the beam
+    sources: list[KeyValues]  # for each layer; projected once and shared by the beam
     source_bias: Tensor  # [B, 1, 1, T]
-    caches: list[Memory]  # for each layer, [B, H, room, d]
+    caches: list[KeyValues]  # for each layer, [B, H, room, d]
     ancestors: Tensor  # [B, K, steps * K]
     log_probs: Tensor  # [B, K, V]
 
@@ -172,9 +172,9 @@ class TransformerDecoder(Decoder):
         exact = (self.embedding(best).float() * x[..., None, :]).sum(-1)
         return logits.float().scatter_(-1, best, exact)
 
-    def _sources(self, encoded: Padded) -> tuple[list[Memory], Tensor]:
+    def _sources(self, encoded: Padded) -> tuple[list[KeyValues], Tensor]:
         frames = encoded.zero_padding()
-        sources = [block.cross_attention.inner.remember(frames) for block in self.blocks]  # type: ignore
+        sources = [block.cross_attention.inner.project(frames) for block in self.blocks]  # type: ignore
         return sources, mask_bias(encoded.mask()[:, None])
 
     def forward(self, encoded: Padded, inputs: Tensor, maps: list[Tensor] | None = None) -> Tensor:
@@ -191,7 +191,7 @@ class TransformerDecoder(Decoder):
         sources, source_bias = self._sources(encoded)
         batch, heads, _, width = sources[0].keys.shape
         caches = [
-            Memory(*encoded.values.new_zeros(2, batch, heads, CACHE_STEPS * beam, width)) for _ in sources
+            KeyValues(*encoded.values.new_zeros(2, batch, heads, CACHE_STEPS * beam, width)) for _ in sources
         ]
         token = self.start_tokens(encoded, beam)
         ancestors = token.new_zeros(batch, beam, 0, dtype=torch.bool)
@@ -199,24 +199,26 @@ class TransformerDecoder(Decoder):
 
     def advance(self, state: DecodingState, parent: Tensor, token: Tensor) -> DecodingState:
         return self._step(
-            state.sources, state.source_bias, state.caches, inherit(state.ancestors, parent), token
+            state.sources, state.source_bias, state.caches, reorder(state.ancestors, parent), token
         )
 
     def _step(
         self,
-        sources: list[Memory],
+        sources: list[KeyValues],
         source_bias: Tensor,
-        caches: list[Memory],
+        caches: list[KeyValues],
         ancestors: Tensor,
         token: Tensor,
     ) -> DecodingState:
         batch, beam, used = ancestors.shape
         if used == caches[0].keys.size(2):
-            caches = [Memory(*(F.pad(part, (0, 0, 0, used)) for part in cache)) for cache in caches]
+            caches = [KeyValues(*(F.pad(part, (0, 0, 0, used)) for part in cache)) for cache in caches]
         itself = torch.eye(beam, dtype=torch.bool, device=token.device).expand(batch, -1, -1)
         ancestors = torch.cat([ancestors, itself], 2)
         x, bias = self._embed(token, torch.tensor([used // beam])), mask_bias(ancestors)
         for block, source, cache in zip(self.blocks, sources, caches, strict=True):
-            x = block(x, bias, (source, source_bias), Memory(*(part[:, :, : used + beam] for part in cache)))
+            x = block(
+                x, bias, (source, source_bias), KeyValues(*(part[:, :, : used + beam] for part in cache))
+            )
         log_probs = self._logits(x).log_softmax(-1, dtype=torch.float32)
         return DecodingState(sources, source_bias, caches, ancestors, log_probs)

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from asrtool.data.tables import nfc, read_lines
+from asrtool.data.tables import read_lines
 from asrtool.errors import UserError, raise_faults
 from asrtool.scoring.costs import single_precision
 from asrtool.scoring.transcripts import Segment, Transcripts
+from asrtool.text.normalize import nfc
 
 COMMENT = ";;"
 IGNORED = "ignore_time_segment_in_scoring"

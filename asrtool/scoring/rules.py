@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from asrtool.data.tables import nfc, read_table
+from asrtool.data.tables import read_table
 from asrtool.errors import UserError
 from asrtool.scoring.costs import KALDI, SCLITE, Costs
 from asrtool.scoring.markup import Item, Network, may_hold_markup, parse_markup
+from asrtool.text.normalize import nfc
 
 Unit = Literal["word", "char", "char-space", "mixed"]
 

@@ -7,13 +7,13 @@ from functools import cached_property, partial
 from operator import itemgetter
 from typing import Literal, NamedTuple, TypeVar
 
-from asrtool.data.tables import nfc
 from asrtool.errors import UserError, name_some
 from asrtool.scoring.alignment import Tokens, align, count_edits
 from asrtool.scoring.costs import CORRECT, Costs, Counts, Step
 from asrtool.scoring.processes import map_parts
 from asrtool.scoring.rules import Rules, Unit, fold_case
 from asrtool.scoring.transcripts import Transcripts
+from asrtool.text.normalize import nfc
 
 T = TypeVar("T")
 Mode = Literal["strict", "present", "all"]

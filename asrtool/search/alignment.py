@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Mark(NamedTuple):
+class TokenSpan(NamedTuple):
     """A token's frames, from `start` up to `stop`."""
 
     start: int
@@ -14,7 +14,7 @@ class Mark(NamedTuple):
     probability: float
 
 
-def align_ctc(log_probs: np.ndarray, tokens: Sequence[int], blank: int) -> list[Mark] | None:
+def align_ctc(log_probs: np.ndarray, tokens: Sequence[int], blank: int) -> list[TokenSpan] | None:
     """log_probs [T, V]. None when the frames are too few."""
     states = np.full(2 * len(tokens) + 1, blank)  # blank, token, blank, ...
     states[1::2] = tokens
@@ -36,7 +36,7 @@ def align_ctc(log_probs: np.ndarray, tokens: Sequence[int], blank: int) -> list[
     labels = np.arange(1, len(states), 2)
     starts, stops = np.searchsorted(path[::-1], [labels, labels + 1]).tolist()
     return [
-        Mark(start, stop, float(np.exp(emissions[start:stop, label].max())))
+        TokenSpan(start, stop, float(np.exp(emissions[start:stop, label].max())))
         for label, start, stop in zip(labels, starts, stops, strict=True)
     ]
 
@@ -51,7 +51,7 @@ class Move(NamedTuple):
 
 def align_transducer(
     blank: np.ndarray, label: np.ndarray, durations: dict[int, np.ndarray]
-) -> list[Mark] | None:
+) -> list[TokenSpan] | None:
     """Each array is [T, U + 1]: the log-probability, in a cell, of the blank, the next token or a duration.
 
     Without `durations`, a blank moves on by one frame and a token by none.
@@ -79,5 +79,5 @@ def align_transducer(
         ways = [(t - move.frames, u - move.tokens, move) for move in moves if 0 <= t - move.frames < frames]
         t, u, move = max(ways, key=lambda way: best[way[:2]] + way[2].scores[way[:2]])
         if move.tokens:
-            marks.append(Mark(t, min(t + max(move.frames, 1), frames), float(np.exp(label[t, u]))))
+            marks.append(TokenSpan(t, min(t + max(move.frames, 1), frames), float(np.exp(label[t, u]))))
     return marks[::-1]

@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asrtool.data.tokens import Vocabulary
-from asrtool.tensors import Padded, inherit, map_tensors
+from asrtool.tensors import Padded, map_tensors, reorder
+from asrtool.text.tokens import Vocabulary
 
 SHORTLIST_RATIO = 1.5  # candidates for each hypothesis, as a multiple of the beam
 LEAST_SHORTLIST = 8
@@ -167,11 +167,11 @@ def score_transcripts(scorer: Scorer, encoded: Padded, transcripts: Padded, end:
 
 def _extend(beams: _Beams, scores: Tensor, parent: Tensor, token: Tensor, end: int, divisor: int) -> _Beams:
     """Take the step, and move the hypotheses that end from the beam to the n-best list."""
-    tokens = torch.cat([inherit(beams.tokens, parent), token[..., None]], 2)
+    tokens = torch.cat([reorder(beams.tokens, parent), token[..., None]], 2)
     ending = token == end
     contenders = torch.cat([beams.ended_scores, scores.masked_fill(~ending, -math.inf) / divisor], 1)
     ended_scores, place = contenders.topk(beams.ended_scores.size(1))
-    ended_tokens = inherit(torch.cat([F.pad(beams.ended_tokens, (0, 1), value=end), tokens], 1), place)
+    ended_tokens = reorder(torch.cat([F.pad(beams.ended_tokens, (0, 1), value=end), tokens], 1), place)
     scores = scores.masked_fill(ending, -math.inf)
     return beams._replace(scores=scores, tokens=tokens, ended_scores=ended_scores, ended_tokens=ended_tokens)
 

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asrtool.data.tokens import Vocabulary
 from asrtool.search.beam import Hypothesis
-from asrtool.tensors import Padded, inherit, running_logaddexp, zero_padding
+from asrtool.tensors import Padded, reorder, running_logaddexp, zero_padding
+from asrtool.text.tokens import Vocabulary
 
 # Frame probabilities are floored here, so that a sum over frames cannot underflow in fp32.
 LOG_FLOOR = -60.0
@@ -66,7 +66,7 @@ class CtcPrefixScorer:
         else:
             tokens = shortlist
             sums = (
-                inherit(state.probs, shortlist.flatten(1)).unflatten(1, shortlist.shape[1:])
+                reorder(state.probs, shortlist.flatten(1)).unflatten(1, shortlist.shape[1:])
                 * weights[:, :, None]
             ).sum(3)
         before = state.prefix_score[..., None].clamp(min=IMPOSSIBLE)
@@ -74,16 +74,16 @@ class CtcPrefixScorer:
 
         # The last label can come again only after a blank.
         weights, scale = _scaled(state.after_blank, state.lengths)
-        repeat = (weights * inherit(state.probs, state.last)).sum(2, keepdim=True).log() + scale - before
+        repeat = (weights * reorder(state.probs, state.last)).sum(2, keepdim=True).log() + scale - before
         whole = state.after_any.gather(2, state.lengths.expand(-1, scores.size(1), 1)) - before
         scores = torch.where(tokens == state.last[..., None], repeat.float(), scores)
         return torch.where(tokens == self.vocabulary.end, whole.float(), scores)
 
     def advance(self, state: PrefixState, parent: Tensor, token: Tensor) -> PrefixState:
-        repeats = (token == inherit(state.last, parent))[..., None]
-        ready = torch.where(repeats, inherit(state.after_blank, parent), inherit(state.after_any, parent))
+        repeats = (token == reorder(state.last, parent))[..., None]
+        ready = torch.where(repeats, reorder(state.after_blank, parent), reorder(state.after_any, parent))
         ready = _real_frames(ready, state.lengths)
-        label, blank = _log(inherit(state.probs, token)), _log(state.probs[:, None, self.vocabulary.blank])
+        label, blank = _log(reorder(state.probs, token)), _log(state.probs[:, None, self.vocabulary.blank])
         after_label = F.pad(running_logaddexp(ready, label), (1, 0), value=-math.inf)
         after_blank = F.pad(running_logaddexp(after_label[..., :-1], blank), (1, 0), value=-math.inf)
         after_any, prefix_score = torch.logaddexp(after_label, after_blank), (ready + label).logsumexp(2)

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrtool.data.tokens import SPACE, WORD_START, Tokenizer
-from asrtool.tensors import Padded, inherit
+from asrtool.tensors import Padded, reorder
+from asrtool.text.tokens import SPACE, WORD_START, Tokenizer
 
 # A bonus makes up for how little the model expects a phrase, which goes with the log-probability of guessing
 # its tokens. A fixed bonus that lifts a rare name would make a model of a few words write nothing else.
@@ -186,7 +186,7 @@ class HotwordScorer:
         return self._read(state[..., None].expand_as(shortlist), shortlist)[1]
 
     def advance(self, state: Tensor, parent: Tensor, token: Tensor) -> Tensor:
-        return self._read(inherit(state, parent), token)[0]
+        return self._read(reorder(state, parent), token)[0]
 
     def _read(self, nodes: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Where each token leads from its node, and its bonus."""

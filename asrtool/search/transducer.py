@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asrtool.data.tokens import Vocabulary
 from asrtool.search.beam import Hypothesis
 from asrtool.search.ctc import IMPOSSIBLE
-from asrtool.tensors import Padded, inherit, running_logaddexp
+from asrtool.tensors import Padded, reorder, running_logaddexp
+from asrtool.text.tokens import Vocabulary
 
 LOOK_AHEAD = 8  # frames for which the joint network is run at once
 UNVISITED = -50.0  # the blank's log-probability at a frame that was pruned
@@ -52,7 +52,7 @@ def greedy_transducer(encoded: Padded, head: Transducer, max_tokens: Tensor) -> 
     prediction, state = head.predict(torch.full_like(now, head.vocabulary.start), None)
     ahead, rounds = torch.arange(1 if head.durations else LOOK_AHEAD, device=device), []
     while (live := (now < lengths) & (count < max_tokens)).any():
-        window = inherit(frames, (now + ahead).clamp(max=frames.size(1) - 1))
+        window = reorder(frames, (now + ahead).clamp(max=frames.size(1) - 1))
         best, tokens = head.joint(window, prediction).max(-1)  # [B, LOOK_AHEAD]
         real = live & (now + ahead < lengths)
         tokens = tokens.masked_fill(~real, blank)
@@ -143,13 +143,13 @@ class TransducerPrefixScorer:
         return state.log_probs if shortlist is None else state.log_probs.gather(2, shortlist)
 
     def advance(self, state: PrefixState, parent: Tensor, token: Tensor) -> PrefixState:
-        emission = state.cells.log_probs[inherit(state.cell, parent), token[..., None]]
-        arriving = inherit(state.present, parent) + emission
+        emission = state.cells.log_probs[reorder(state.cell, parent), token[..., None]]
+        arriving = reorder(state.present, parent) + emission
         # Relative to the new prefix's own probability, which the search already has.
         arriving -= arriving.logsumexp(2, keepdim=True).clamp(min=IMPOSSIBLE)
         if self.head.durations:
-            arriving = _jump(arriving.exp(), inherit(state.durations, parent), self.head.durations).log()
-        return self._state(state.frames, state.lengths, arriving, token, inherit(state.predictor, parent))
+            arriving = _jump(arriving.exp(), reorder(state.durations, parent), self.head.durations).log()
+        return self._state(state.frames, state.lengths, arriving, token, reorder(state.predictor, parent))
 
     def _state(
         self, frames: Tensor, lengths: Tensor, arriving: Tensor, token: Tensor, predictor: Tensor | None

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from asrtool.checkpoints.model_dir import load_weights, save_weights
 from asrtool.config import Settings, check_version, differences, parse_config
 from asrtool.errors import UserError
 from asrtool.files import atomic_file
-from asrtool.modeldir import load_weights, save_weights
 from asrtool.training.config import TrainConfig
 from asrtool.training.splicing import Stretches
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, StrictBool
 
+from asrtool.checkpoints.model_dir import SystemConfig
 from asrtool.config import Config, OneOrMore
 from asrtool.features.augment import AugmentConfig
-from asrtool.modeldir import SystemConfig
 from asrtool.models.model import ModelConfig
 from asrtool.training.optimizers import OptimizerConfig
 from asrtool.training.schedules import DecayConfig, ScheduleConfig

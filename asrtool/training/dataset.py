@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asrtool.checkpoints.model_dir import System
 from asrtool.data.datadir import Utterance
 from asrtool.data.parallel import map_utterances
 from asrtool.data.tables import write_table
 from asrtool.errors import UserError, name_some
 from asrtool.features.augment import NoiseMixer
 from asrtool.features.source import FeatureSource
-from asrtool.modeldir import System
 from asrtool.tensors import Padded, pad, round_up
 from asrtool.training.splicing import Splicer
 

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from asrtool.attention_maps import save_attention
+from asrtool.checkpoints.model_dir import System, save_system
 from asrtool.config import differences
 from asrtool.data.archives import matrix_shape
 from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance, read_data_dir
-from asrtool.decoding import search_weights
 from asrtool.errors import UserError
 from asrtool.features.augment import NoiseMixer
 from asrtool.features.source import FeatureSource, match_features, read_settings, with_speeds
 from asrtool.features.spectral import ExternalConfig
 from asrtool.files import exclusive_use
-from asrtool.longform import PIECE_SECONDS
-from asrtool.modeldir import System, save_system
+from asrtool.inference.attention_maps import save_attention
+from asrtool.inference.segmenting import PIECE_SECONDS
+from asrtool.inference.word_times import can_time_words
 from asrtool.models.model import Model
-from asrtool.timing import can_time_words
+from asrtool.search.decoding import search_weights
 from asrtool.training.checkpoints import REMEDY, Checkpoints, Progress, RunConfig
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset, report_dropped, select_examples

@@ -10,12 +10,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from asrtool.checkpoints.model_dir import System
+from asrtool.checkpoints.sources import load_model
 from asrtool.config import differences, load_config, load_settings
-from asrtool.data.tokens import Tokenizer, build_tokenizer
 from asrtool.errors import UserError, name_some
-from asrtool.modeldir import System
 from asrtool.models.model import Model, is_by_token
-from asrtool.pretrained import load_model
+from asrtool.text.tokens import Tokenizer, build_tokenizer
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.optimizers import matching_weights
 

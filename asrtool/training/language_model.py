@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from pydantic import PositiveInt, model_validator
 
+from asrtool.checkpoints.model_dir import save_weights
 from asrtool.config import write_versioned
 from asrtool.data.batches import shuffled_batches, sorted_batches
-from asrtool.data.tokens import Tokenizer
 from asrtool.errors import UserError
 from asrtool.features.augment import AugmentConfig
 from asrtool.files import atomic_directory, exclusive_use, write_text
 from asrtool.lm import neural
 from asrtool.lm.neural import NeuralLm, NeuralLmConfig
-from asrtool.modeldir import save_weights
 from asrtool.tensors import pad, round_up
+from asrtool.text.tokens import Tokenizer
 from asrtool.training.checkpoints import Progress
 from asrtool.training.config import TrainConfig
 from asrtool.training.dataset import TOKEN_STEP, Batch

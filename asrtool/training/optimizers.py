@@ -11,8 +11,8 @@ from torch.optim import Optimizer
 
 from asrtool.config import Config
 from asrtool.errors import UserError, name_some
-from asrtool.hardware import choose_dtype
 from asrtool.models.model import is_by_token
+from asrtool.runtime.device import choose_dtype
 
 # L-BFGS needs the loss again within a step, and SparseAdam needs sparse gradients.
 _UNUSABLE = ("Optimizer", "LBFGS", "SparseAdam")

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asrtool.errors import UserError
-from asrtool.hardware import choose_device
+from asrtool.runtime.device import choose_device
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from asrtool.errors import UserError
 from asrtool.files import write_text
-from asrtool.pictures import draw_curves
+from asrtool.inference.pictures import draw_curves
 from asrtool.training.config import TrainConfig
 
 log = logging.getLogger(__name__)

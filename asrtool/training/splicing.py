@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asrtool.checkpoints.model_dir import System
 from asrtool.features.augment import SpliceConfig
-from asrtool.modeldir import System
+from asrtool.inference.transcript import join_words, split_words
+from asrtool.inference.word_times import time_hypothesis
 from asrtool.search.beam import Hypothesis
 from asrtool.tensors import Padded
-from asrtool.timing import time_hypothesis
-from asrtool.transcript import join_words, split_words
 
 SURE = 0.2  # the least confidence of the words on both sides of a cut
 SMOOTHING = 7  # frames

@@ -10,12 +10,12 @@ import torch
 
 from asrtool.errors import UserError
 from asrtool.features.augment import spec_augment
-from asrtool.hardware import choose_dtype, is_out_of_memory
 from asrtool.models.model import Model
 from asrtool.models.rnn_encoder import RnnEncoder
+from asrtool.runtime.cuda_graphs import CudaGraphs
+from asrtool.runtime.device import choose_dtype, is_out_of_memory
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Batch
-from asrtool.training.graphs import Replayer
 from asrtool.training.optimizers import build_optimizers
 from asrtool.training.ranks import ALONE, Ranks, holding_gradients
 
@@ -38,7 +38,7 @@ class Stepper:
             # cuDNN launches a recurrent encoder's kernels itself.
             for stack in (None if isinstance(model.encoder, RnnEncoder) else model.encoder, model.decoder):
                 if stack and any(weight.requires_grad for weight in stack.parameters()):
-                    Replayer(stack)
+                    CudaGraphs(stack)
         self.replica = ranks.replicate(model)
 
     def backward(self, batches: Sequence[Batch], number: int = 0) -> dict[str, float]:

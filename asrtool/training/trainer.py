@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import torch
 
+from asrtool.checkpoints.model_dir import System
 from asrtool.data.batches import shuffled_batches, sorted_batches
-from asrtool.decoding import DecodeConfig, search
-from asrtool.modeldir import System
 from asrtool.scoring import error_rate
+from asrtool.search.decoding import DecodeConfig, search
 from asrtool.tensors import Padded
 from asrtool.training.checkpoints import Checkpoints, Progress
 from asrtool.training.config import ExperimentConfig

@@ -6,9 +6,9 @@ import torch
 from torch.testing import assert_close
 
 from asrtool.attention.recurrent import ATTENTION_KINDS, RecurrentAttention
-from asrtool.pretrained.espnet import rename_attention
-from asrtool.pretrained.translate import Renaming
-from asrtool.tensors import Padded, inherit, map_tensors
+from asrtool.checkpoints.espnet import rename_attention
+from asrtool.checkpoints.translate import Renaming
+from asrtool.tensors import Padded, map_tensors, reorder
 from tests.tiny import alone, attention_settings, random_frames
 
 FRAME, QUERY, EMBEDDING = 6, 5, 4
@@ -75,12 +75,12 @@ def test_a_reordered_state_continues_its_parent(kind):
     state, lineage = attention.start(keys, 3), torch.zeros(2, 3, 0, QUERY + EMBEDDING)
     for query, embedding in zip(queries, embeddings, strict=True):
         parent = torch.randint(3, (2, 3))
-        state = map_tensors(lambda x, parent=parent: inherit(x, parent), state)
+        state = map_tensors(lambda x, parent=parent: reorder(x, parent), state)
         before = map_tensors(torch.clone, state)
         context, _, after = attention.step(keys, query, embedding, state)
         assert_close(state, before, atol=0, rtol=0)
         state = after
-        lineage = torch.cat([inherit(lineage, parent), torch.cat([query, embedding], -1)[:, :, None]], 2)
+        lineage = torch.cat([reorder(lineage, parent), torch.cat([query, embedding], -1)[:, :, None]], 2)
     replayed, _ = run(attention, encoded, *lineage.movedim(2, 0).split([QUERY, EMBEDDING], -1))
     assert_close(context, replayed[-1])
 

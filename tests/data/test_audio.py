@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from asrtool.data import ffmpeg
+from asrtool.audio import ffmpeg
 from asrtool.data.audio import ReadOptions, count_samples, read_audio, to_mono
 from asrtool.data.datadir import Utterance, at_speed, read_data_dir
 from asrtool.errors import UserError

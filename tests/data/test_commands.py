@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from asrtool.audio.commands import absolute_entry, known_command
 from asrtool.data.audio import ReadOptions, read_audio
-from asrtool.data.commands import absolute_entry, known_command
 from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError
 

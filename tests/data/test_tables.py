@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrtool.data.limits import MOST_LINE_BYTES
-from asrtool.data.tables import read_table, write_table
+from asrtool.data.tables import MOST_LINE_BYTES, read_table, write_table
 from asrtool.errors import UserError
 
 words = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=6)

@@ -3,10 +3,10 @@ import random
 import pytest
 import torch
 
+from asrtool.checkpoints.model_dir import System, SystemConfig, save_system
 from asrtool.config import parse_config
-from asrtool.data.tokens import build_tokenizer
-from asrtool.modeldir import System, SystemConfig, save_system
 from asrtool.models.model import Model
+from asrtool.text.tokens import build_tokenizer
 from tests.tiny import ENCODERS
 
 SYLLABLES = ["BA", "KO", "RIN", "TU", "SEL", "MA", "DI", "ON", "'S"]

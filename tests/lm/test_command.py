@@ -9,7 +9,7 @@ from asrtool.config import parse_config
 from asrtool.errors import UserError
 from asrtool.lm import WordLm, load_lm
 from asrtool.lm.neural import NeuralLm, NeuralLmConfig
-from asrtool.tensors import Padded, inherit, map_tensors, pad
+from asrtool.tensors import Padded, map_tensors, pad, reorder
 from asrtool.training.language_model import TextTrainer, hold_out
 from tests.lm.arpas import CPU, fused_scores, pieces
 
@@ -94,9 +94,9 @@ def test_neural_stepwise_scores_equal_teacher_forcing_under_reordering(kind, tok
         if step == 3:
             state, totals, tokens = map_tensors(lambda x: x[[0, 2]], (state, totals, tokens))
         parent, token = torch.randint(2, totals.shape), torch.randint(3, vocabulary.size, totals.shape)
-        scores = inherit(totals[..., None] + lm.score(state, None), parent)
+        scores = reorder(totals[..., None] + lm.score(state, None), parent)
         totals = scores.gather(2, token[..., None])[..., 0]
-        tokens = torch.cat([inherit(tokens, parent), token[..., None]], 2)
+        tokens = torch.cat([reorder(tokens, parent), token[..., None]], 2)
         state = lm.advance(state, parent, token)
     ended = totals + lm.score(state, None)[..., vocabulary.end]
     assert_close(ended.flatten(), -lm.losses(pad(list(tokens.flatten(0, 1)))), atol=1e-4, rtol=1e-5)

@@ -5,12 +5,12 @@ import pytest
 import tokenizers as library
 import torch
 
-from asrtool.data.imported_tokens import ImportedTokenizer
-from asrtool.data.tokens import ImportedConfig, UnitConfig, build_tokenizer
 from asrtool.errors import UserError
 from asrtool.lm import WordLm, load_lm
 from asrtool.lm.build import write_ngrams
 from asrtool.lm.fusion import NgramScorer
+from asrtool.text.imported_tokens import ImportedTokenizer
+from asrtool.text.tokens import ImportedConfig, UnitConfig, build_tokenizer
 from tests.lm.arpas import CPU, arpa_text, by_definition, fused_scores, no_audio, pieces, random_table
 
 TABLE = {

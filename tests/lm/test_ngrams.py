@@ -13,7 +13,7 @@ from asrtool.lm.build import token_ngrams, word_ngrams, write_ngrams
 from asrtool.lm.fusion import NgramScorer
 from asrtool.lm.ngrams import Corpus
 from asrtool.lm.units import load_ngrams, token_names
-from asrtool.tensors import inherit, map_tensors
+from asrtool.tensors import map_tensors, reorder
 from tests.lm.arpas import CPU, arpa_text, by_definition, fused_scores, no_audio, pieces, random_table
 
 LN_10 = math.log(10)
@@ -86,10 +86,10 @@ def test_stepwise_scores_equal_the_definition_under_reordering(
         assert ended.tolist() == pytest.approx([by_definition(table, row) for row in spelt], abs=1e-4)
         parent = torch.randint(4, totals.shape)
         # Likely tokens, or few hypotheses would reach a long n-gram.
-        token = 3 + (inherit(scores, parent)[..., 3:] + 3 * torch.rand(*parent.shape, 1)).argmax(2)
+        token = 3 + (reorder(scores, parent)[..., 3:] + 3 * torch.rand(*parent.shape, 1)).argmax(2)
         token[:, 0] = torch.randint(3, tokenizer.vocabulary.size, (len(token),))
-        totals = inherit(totals, parent) + inherit(scores, parent).gather(2, token[..., None])[..., 0]
-        tokens = torch.cat([inherit(tokens, parent), token[..., None]], 2)
+        totals = reorder(totals, parent) + reorder(scores, parent).gather(2, token[..., None])[..., 0]
+        tokens = torch.cat([reorder(tokens, parent), token[..., None]], 2)
         state = scorer.advance(state, parent, token)
 
 

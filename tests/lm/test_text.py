@@ -2,9 +2,9 @@ import gzip
 
 import pytest
 
-from asrtool.data.tokens import UnitConfig, build_tokenizer
 from asrtool.errors import UserError
 from asrtool.lm.text import read_sentences
+from asrtool.text.tokens import UnitConfig, build_tokenizer
 
 CLEAN = ["BA KO'S TU", "MA DI", "MA DI"]
 TABLE = "a-1 BA KO'S TU\na-2 MA DI\nb-1 MA DI\nb-2\nsp0.9-a-1 BA KO'S TU\nsp1.1-a-1 BA KO'S TU\n"

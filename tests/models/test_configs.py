@@ -5,9 +5,9 @@ import torch
 
 from asrtool.attention.recurrent import ATTENTION_KINDS
 from asrtool.config import load_config
-from asrtool.data.tokens import UnitConfig, build_tokenizer
-from asrtool.decoding import search
 from asrtool.models.model import Model
+from asrtool.search.decoding import search
+from asrtool.text.tokens import UnitConfig, build_tokenizer
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.optimizers import build_optimizers
 from tests.tiny import random_frames, targets_of

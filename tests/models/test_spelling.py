@@ -2,9 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from asrtool.data.tokens import SubwordConfig, UnitConfig, build_tokenizer
 from asrtool.models.ctc import LETTERS, SpellingHead
 from asrtool.tensors import pad
+from asrtool.text.tokens import SubwordConfig, UnitConfig, build_tokenizer
 from tests.tiny import random_frames
 
 TEXTS = ["Sixty sixteen", "да, нет", ""]

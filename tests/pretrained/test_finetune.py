@@ -5,8 +5,8 @@ import soundfile
 import torch
 
 from asrtool import Recognizer, UserError
+from asrtool.checkpoints.sources import load_model
 from asrtool.config import differences
-from asrtool.pretrained import load_model
 from tests.pretrained.sources import audio
 
 CONFIG = """

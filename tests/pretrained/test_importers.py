@@ -6,11 +6,11 @@ import torch
 from torch.testing import assert_close
 
 from asrtool import Recognizer, UserError
+from asrtool.checkpoints.model_dir import save_system
+from asrtool.checkpoints.sources import files_of, load_model
 from asrtool.data.tables import read_table
-from asrtool.decoding import DecodeConfig, search
 from asrtool.features.spectral import compute_features
-from asrtool.modeldir import save_system
-from asrtool.pretrained import files_of, load_model
+from asrtool.search.decoding import DecodeConfig, search
 from asrtool.tensors import pad
 from tests.pretrained.sources import TOKENS, audio
 

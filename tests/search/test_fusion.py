@@ -5,11 +5,11 @@ import itertools
 import pytest
 import torch
 
-from asrtool.data.tokens import UnitConfig, build_tokenizer
-from asrtool.decoding import DECODER_HOTWORD_SHARE, DecodeConfig, Fusion, search
 from asrtool.search.beam import Weighted, beam_search
+from asrtool.search.decoding import DECODER_HOTWORD_SHARE, DecodeConfig, Fusion, search
 from asrtool.search.hotwords import HotwordScorer
 from asrtool.tensors import Padded
+from asrtool.text.tokens import UnitConfig, build_tokenizer
 from tests.tiny import LABELS, VOCABULARY, alone, exact_scores, random_frames, tiny_model
 
 pytestmark = pytest.mark.usefixtures("no_grad")

@@ -10,12 +10,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrtool.data.imported_tokens import ImportedTokenizer
-from asrtool.data.tokens import ImportedConfig, SubwordConfig, UnitConfig, build_tokenizer
 from asrtool.search import hotwords
 from asrtool.search.beam import score_transcripts
 from asrtool.search.hotwords import HotwordScorer, count_tokens
 from asrtool.tensors import Padded, pad
+from asrtool.text.imported_tokens import ImportedTokenizer
+from asrtool.text.tokens import ImportedConfig, SubwordConfig, UnitConfig, build_tokenizer
 
 TEXTS = ["a ab aba b, Ba abab. a-b", "cat catalogue Cat scat New York", "我在北京市 서울에서 café"]
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from asrtool.search.ctc import CtcPrefixScorer
 from asrtool.search.transducer import TransducerPrefixScorer
-from asrtool.tensors import Padded, inherit, map_tensors, running_logaddexp
+from asrtool.tensors import Padded, map_tensors, reorder, running_logaddexp
 from tests.tiny import HEADS, LABELS, VOCABULARY, alone, exact_scores, random_frames, tiny_model
 
 pytestmark = pytest.mark.usefixtures("no_grad")
@@ -40,8 +40,8 @@ def test_stepwise_scores_equal_teacher_forcing_under_reordering(head):
                 expected = exact_scores(model, name, alone(encoded, index), tokens[row].tolist())
                 assert_close(totals[row] + scores[row, :, VOCABULARY.end], expected, atol=1e-4, rtol=1e-5)
         parent, token = torch.randint(3, totals.shape), torch.tensor(LABELS)[torch.randint(3, totals.shape)]
-        totals = inherit(totals, parent) + inherit(scores, parent).gather(2, token[..., None])[..., 0]
-        tokens = torch.cat([inherit(tokens, parent), token[..., None]], 2)
+        totals = reorder(totals, parent) + reorder(scores, parent).gather(2, token[..., None])[..., 0]
+        tokens = torch.cat([reorder(tokens, parent), token[..., None]], 2)
         state = scorer.advance(state, parent, token)
 
 

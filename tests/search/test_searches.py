@@ -3,9 +3,9 @@ import itertools
 import pytest
 import torch
 
-from asrtool.decoding import DecodeConfig, search
 from asrtool.errors import UserError
 from asrtool.search.ctc import greedy_ctc
+from asrtool.search.decoding import DecodeConfig, search
 from asrtool.tensors import Padded
 from tests.tiny import LABELS, VOCABULARY, alone, exact_scores, random_frames, tiny_model
 

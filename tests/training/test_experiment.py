@@ -11,11 +11,11 @@ import soundfile
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from asrtool.checkpoints.model_dir import load_weights
 from asrtool.data.datadir import Utterance, read_data_dir, write_data_dir
 from asrtool.data.tables import read_table
 from asrtool.errors import UserError
 from asrtool.files import exclusive_use
-from asrtool.modeldir import load_weights
 from asrtool.training.checkpoints import Progress
 from asrtool.training.dataset import Dataset
 from asrtool.training.trainer import Trainer

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from asrtool.data.tokens import RESERVED, UnitConfig, UnitTokenizer
 from asrtool.errors import UserError
 from asrtool.features.augment import SpliceConfig
 from asrtool.features.spectral import compute_features
 from asrtool.search.ctc import greedy_ctc
 from asrtool.tensors import pad
+from asrtool.text.tokens import RESERVED, UnitConfig, UnitTokenizer
 from asrtool.training import splicing
 from asrtool.training.splicing import Splicer, choose_join, cut_at_words
 from tests.runs import model_bytes

@@ -1,0 +1,1 @@
+"""Samples from files, containers and commands. No torch."""

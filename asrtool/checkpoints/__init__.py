@@ -1,0 +1,1 @@
+"""The model directory, and other toolkits' checkpoints as our own models."""

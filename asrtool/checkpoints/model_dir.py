@@ -1,0 +1,136 @@
+"""A model directory: config.yaml, model.safetensors and the tokenizer. It needs nothing outside itself."""
+
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from asrtool.config import Config, parse_config, read_versioned, write_versioned
+from asrtool.errors import UserError
+from asrtool.features.spectral import FbankConfig, FeaturesConfig
+from asrtool.files import atomic_directory
+from asrtool.models.model import Model, ModelConfig
+from asrtool.search.decoding import DecodeConfig
+from asrtool.text.tokens import Tokenizer, TokensConfig, UnitConfig, load_tokenizer
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.yaml", "model.safetensors"
+# Optional, and read only for decoding: a model that is trained from this one takes neither.
+OWN_LM, TUNED = "lm.arpa", "tuned.yaml"
+
+
+class SystemConfig(Config):
+    """The sections of a config that a trained model keeps."""
+
+    features: FeaturesConfig = FbankConfig()
+    tokens: TokensConfig = UnitConfig()
+    model: ModelConfig
+    decode: DecodeConfig = DecodeConfig()
+
+
+@dataclass(frozen=True)
+class System:
+    config: SystemConfig
+    tokenizer: Tokenizer
+    model: Model
+
+    @property
+    def encoder_frame_seconds(self) -> float:
+        return self.model.stride * self.config.features.frame_shift_ms / 1000
+
+    def targets(self, text: str) -> list[int]:
+        """The tokens that the model learns to write for a transcript."""
+        prompt = self.config.model.decoder and self.config.model.decoder.prompt
+        return [*(prompt.tokens(self.config.decode.language) if prompt else ()), *self.tokenizer.encode(text)]
+
+
+def save_weights(weights: dict[str, Tensor], path: Path) -> None:
+    # Copies, because cuDNN keeps an RNN's weights in one shared buffer.
+    packed = {
+        name: x.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in weights.items()
+    }
+    path.write_bytes(safetensors.torch.save(packed))
+
+
+def load_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path}: damaged weights ({error}); copy the file again") from None
+
+
+def save_system(system: System, directory: Path, extras: Iterable[Path] = ()) -> None:
+    """`extras` are copied in too, unless the model has a file of that name."""
+    # Every default is written out, so a later release's defaults cannot change a stored model.
+    settings = {
+        key: value for key, value in system.config.settings().items() if key in SystemConfig.model_fields
+    }
+    with atomic_directory(directory) as scratch:
+        write_versioned(scratch / CONFIG, FORMAT_VERSION, settings)
+        save_weights(system.model.state_dict(), scratch / WEIGHTS)
+        system.tokenizer.save(scratch)
+        for extra in extras:
+            if extra.exists() and not (scratch / extra.name).exists():
+                (shutil.copytree if extra.is_dir() else shutil.copy2)(extra, scratch / extra.name)
+
+
+def load_system(directory: Path) -> System:
+    """Load in fp32 on the CPU, ready to decode."""
+    if not (directory / WEIGHTS).is_file():
+        inner = directory / "model"
+        remedy = (
+            f"did you mean {inner}?"
+            if (inner / WEIGHTS).is_file()
+            else "`asrtool train` writes EXP_DIR/model"
+        )
+        raise UserError(f"{directory}: not a model directory, as it has no {WEIGHTS}; {remedy}")
+    config = parse_config(
+        SystemConfig, read_versioned(directory / CONFIG, FORMAT_VERSION), str(directory / CONFIG)
+    )
+    return assemble(
+        config, load_tokenizer(config.tokens, directory), load_weights(directory / WEIGHTS), directory
+    )
+
+
+def assemble(config: SystemConfig, tokenizer: Tokenizer, weights: dict[str, Tensor], origin: Path) -> System:
+    """A model that takes over these very tensors. Each must have its place, and each place its tensor.
+
+    Only buffers that follow from the config, or that nothing reads, may be left out.
+    """
+    with _SkipInitialisation():
+        model = Model(config.model, config.features.dim, tokenizer.vocabulary)
+    optional = {
+        name: buffer
+        for name, buffer in model.named_buffers()
+        if name.endswith(("num_batches_tracked", "reach"))
+        or (name.startswith("normalizer.") and config.model.normalize in ("none", "utterance"))
+    }
+    try:
+        model.load_state_dict(optional | weights, assign=True)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[-1].strip()[:300]
+        raise UserError(f"{origin}: the weights do not fit the config and the tokens ({cause})") from None
+    return System(config, tokenizer, model.eval().requires_grad_(False))
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """Leaves new weights untouched. The meta device would too, but its first use imports torch's compiler."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)

@@ -1,0 +1,127 @@
+"""NVIDIA's Parakeet in Hugging Face's format: a FastConformer under CTC, or under a duration transducer."""
+
+from pathlib import Path
+from typing import Any
+
+from asrtool.checkpoints.model_dir import System, SystemConfig, assemble
+from asrtool.checkpoints.translate import Renaming, needing_keys, read_json, require
+from asrtool.config import Settings, parse_config
+from asrtool.text.tokens import load_tokenizer
+
+
+def load(directory: Path) -> System:
+    source = read_json(directory / "config.json")
+    with needing_keys(directory):
+        config = parse_config(SystemConfig, _settings(directory, source), str(directory))
+        weights = Renaming.of_safetensors(directory)
+        _rename_encoder(weights, source["encoder_config"])
+        if config.model.ctc:
+            weights.layer("ctc.classifier", "ctc_head", pointwise=True)
+        else:
+            _rename_transducer(weights, source)
+    return assemble(config, load_tokenizer(config.tokens, directory), weights.finish(directory), directory)
+
+
+def _settings(directory: Path, source: dict[str, Any]) -> Settings:
+    encoder = source["encoder_config"]
+    require(
+        encoder,
+        f"{directory}: encoder_config.",
+        hidden_act="silu",
+        subsampler_hidden_act="relu",
+        subsampling_conv_kernel_size=3,
+        subsampling_conv_stride=2,
+        num_key_value_heads=encoder["num_attention_heads"],
+    )
+    model = {
+        "normalize": "none",
+        "subsampler": {
+            "kind": "depthwise",
+            "width": encoder["subsampling_conv_channels"],
+            "factor": encoder["subsampling_factor"],
+        },
+        "encoder": {
+            "kind": "conformer",
+            "layers": encoder["num_hidden_layers"],
+            "dim": encoder["hidden_size"],
+            "heads": encoder["num_attention_heads"],
+            "feed_forward": encoder["intermediate_size"],
+            "kernel": encoder["conv_kernel_size"],
+            "dropout": encoder["dropout"],
+        },
+    }
+    if source["model_type"] == "parakeet_ctc":
+        blank, model["ctc"] = source["pad_token_id"], {}
+    else:
+        blank, width = source["blank_token_id"], source["decoder_hidden_size"]
+        model["transducer"] = {
+            "predictor": {"kind": "lstm", "dim": width, "layers": source["num_decoder_layers"]},
+            "joint_dim": width,
+            "activation": source["hidden_act"],
+            "durations": source["durations"],
+        }
+    return {
+        "features": _features(directory),
+        "tokens": {"kind": "imported", "blank": blank, "start": blank, "end": blank},
+        "model": model,
+        # Frames are 80 ms long, so fast speech comes near one token to a frame.
+        "decode": {"search": "greedy", "max_length_ratio": 3},
+    }
+
+
+def _features(directory: Path) -> Settings:
+    path = directory / "preprocessor_config.json"
+    front = (
+        read_json(path)
+        if path.exists()
+        else read_json(directory / "processor_config.json")["feature_extractor"]
+    )
+    require(front, f"{directory}: ", preemphasis=0.97)
+    return {
+        "kind": "logmel",
+        "style": "nemo",
+        "sample_rate": front["sampling_rate"],
+        "bins": front["feature_size"],
+        "fft": front["n_fft"],
+        "frame_length_ms": 1000 * front["win_length"] / front["sampling_rate"],
+        "frame_shift_ms": 1000 * front["hop_length"] / front["sampling_rate"],
+    }
+
+
+def _rename_encoder(weights: Renaming, encoder: dict[str, Any]) -> None:
+    # The gaps in their numbering are the activations.
+    for ours, theirs in enumerate((0, 2, 3, 5, 6)[: 1 + encoder["subsampling_factor"] // 2]):
+        weights.layer(f"subsampler.stages.{ours}.conv", f"encoder.subsampling.layers.{theirs}")
+    weights.layer("encoder.input", "encoder.subsampling.linear")
+    weights.channels_last("encoder.input.weight", encoder["subsampling_conv_channels"])
+    if not encoder["scale_input"]:
+        weights.scale("encoder.input", encoder["hidden_size"] ** -0.5)
+    for index in range(encoder["num_hidden_layers"]):
+        block, layer = f"encoder.blocks.{index}", f"encoder.layers.{index}"
+        for half, name in (("before", "feed_forward1"), ("after", "feed_forward2")):
+            linear = f"{layer}.{name}.linear"
+            weights.feed_forward(f"{block}.{half}", f"{layer}.norm_{name}", f"{linear}1", f"{linear}2")
+        attention = (f"{block}.mixer.attention.inner", f"{layer}.self_attn")
+        weights.module(f"{block}.mixer.attention.norm", f"{layer}.norm_self_att")
+        weights.attention(*attention, ("q_proj", "k_proj", "v_proj", "o_proj"))
+        weights.relative_positions(*attention, ("relative_k_proj", "bias_u", "bias_v"))
+        weights.convolution_module(f"{block}.mixer.convolution", f"{layer}.norm_conv", f"{layer}.conv")
+        weights.module(f"{block}.norm", f"{layer}.norm_out")
+
+
+def _rename_transducer(weights: Renaming, source: dict[str, Any]) -> None:
+    weights.module("transducer.embedding", "decoder.embedding")
+    for index in range(source["num_decoder_layers"]):
+        for part in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"):
+            weights.tensor(f"transducer.predictor.cells.{index}.{part}", f"decoder.lstm.{part}_l{index}")
+    weights.tensor("transducer.from_labels.weight", "decoder.decoder_projector.weight")
+    weights.layer("transducer.from_frames", "encoder_projector")
+    # The two projections are added, so one bias does for both.
+    bias = "transducer.from_frames.bias"
+    weights.ours[bias] = weights.ours[bias].float() + weights.theirs.pop("decoder.decoder_projector.bias")
+    for part in ("weight", "bias"):
+        both, size = weights.theirs.pop(f"joint.head.{part}"), source["vocab_size"]
+        weights.ours |= {
+            f"transducer.classifier.{part}": both[:size],
+            f"transducer.duration.{part}": both[size:],
+        }

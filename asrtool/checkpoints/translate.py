@@ -1,0 +1,113 @@
+"""Taking options and weights out of a foreign checkpoint, so that whatever is left over can be refused."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from asrtool.checkpoints.model_dir import load_weights
+from asrtool.errors import UserError, name_some
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path}: not a valid JSON object ({error}); fetch the model again") from None
+
+
+@contextmanager
+def needing_keys(origin: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise UserError(
+            f"{origin}: its config or weights lack {error}, which this kind of model needs"
+        ) from None
+
+
+def require(settings: Mapping[str, Any], where: str, **allowed: Any) -> None:
+    """Refuse any of these options that is set to something other than its allowed value."""
+    for key, value in allowed.items():
+        if settings.get(key, value) != value:
+            raise UserError(f"{where}{key} = {settings[key]} is not implemented; only {value} is")
+
+
+class Renaming:
+    """Moves tensors from their names there to ours. They keep their precision, to be converted only once."""
+
+    def __init__(self, theirs: Mapping[str, Tensor]) -> None:
+        self.theirs = {name: x for name, x in theirs.items() if not name.endswith("num_batches_tracked")}
+        self.ours: dict[str, Tensor] = {}
+
+    @classmethod
+    def of_safetensors(cls, directory: Path) -> "Renaming":
+        paths = sorted(directory.glob("model.safetensors")) or sorted(directory.glob("model-*.safetensors"))
+        if not paths:
+            raise UserError(f"{directory}: there is no model.safetensors; pickled weights are not read")
+        return cls({name: tensor for path in paths for name, tensor in load_weights(path).items()})
+
+    def tensor(self, ours: str, theirs: str) -> None:
+        self.ours[ours] = self.theirs.pop(theirs)
+
+    def module(self, ours: str, theirs: str) -> None:
+        """A weight and whatever else lies beside it."""
+        self.tensor(f"{ours}.weight", f"{theirs}.weight")
+        for part in ("bias", "running_mean", "running_var"):
+            if f"{theirs}.{part}" in self.theirs:
+                self.tensor(f"{ours}.{part}", f"{theirs}.{part}")
+
+    def layer(self, ours: str, *theirs: str, pointwise: bool = False) -> None:
+        """Layers with their outputs joined. A missing bias is zero; `pointwise` convolutions turn linear."""
+        weights = [self.theirs.pop(f"{name}.weight") for name in theirs]
+        biases = [
+            self.theirs.pop(f"{n}.bias", w.new_zeros(len(w))) for n, w in zip(theirs, weights, strict=True)
+        ]
+        weight = torch.cat(weights) if len(weights) > 1 else weights[0]
+        self.ours[f"{ours}.weight"] = weight.flatten(1) if pointwise else weight
+        self.ours[f"{ours}.bias"] = torch.cat(biases)
+
+    def attention(self, ours: str, theirs: str, names: tuple[str, str, str, str]) -> None:
+        """`names` are those of the query, key, value and output projections."""
+        query, key, value, output = (f"{theirs}.{name}" for name in names)
+        self.layer(f"{ours}.query", query)
+        self.layer(f"{ours}.key_value", key, value)
+        self.layer(f"{ours}.output", output)
+
+    def relative_positions(self, ours: str, theirs: str, names: tuple[str, str, str]) -> None:
+        """`names` are those of the distances' projection and of the two biases."""
+        self.module(f"{ours}.distance", f"{theirs}.{names[0]}")
+        self.ours[f"{ours}.content_bias"] = self.theirs.pop(f"{theirs}.{names[1]}").flatten()
+        self.ours[f"{ours}.distance_bias"] = self.theirs.pop(f"{theirs}.{names[2]}").flatten()
+
+    def feed_forward(self, ours: str, norm: str, first: str, second: str) -> None:
+        self.module(f"{ours}.norm", norm)
+        self.layer(f"{ours}.inner.0", first)
+        self.layer(f"{ours}.inner.2", second)
+
+    def convolution_module(self, ours: str, norm: str, theirs: str) -> None:
+        """The Conformer's, whose parts have the same names everywhere."""
+        self.module(f"{ours}.norm", norm)
+        self.layer(f"{ours}.inner.expand", f"{theirs}.pointwise_conv1", pointwise=True)
+        self.layer(f"{ours}.inner.depthwise", f"{theirs}.depthwise_conv")
+        self.module(f"{ours}.inner.norm", f"{theirs}.norm")
+        self.layer(f"{ours}.inner.output", f"{theirs}.pointwise_conv2", pointwise=True)
+
+    def channels_last(self, ours: str, channels: int) -> None:
+        """They flatten a subsampler's output channel by channel, and we do it bin by bin."""
+        self.ours[ours] = self.ours[ours].unflatten(1, (channels, -1)).transpose(1, 2).flatten(1)
+
+    def scale(self, ours: str, factor: float) -> None:
+        for part in ("weight", "bias"):
+            self.ours[f"{ours}.{part}"] = self.ours[f"{ours}.{part}"].float() * factor
+
+    def finish(self, origin: Path) -> dict[str, Tensor]:
+        if self.theirs:
+            raise UserError(
+                f"{origin}: it has weights of parts that are not implemented: {name_some(list(self.theirs))}"
+            )
+        return self.ours

@@ -1,0 +1,1 @@
+"""From audio to transcripts: the recognizer, its engine, and the results."""

@@ -1,0 +1,1 @@
+"""Devices, precision and memory: every speed trick, as a transform of a plain model."""

@@ -1,0 +1,1 @@
+"""Tokens, spelling and normalisation. No torch."""

@@ -1,0 +1,219 @@
+"""Long recordings, silence and word times, through Python and `decode`."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+import torch
+
+from asrtool import Recognizer, UserError
+from asrtool.checkpoints.model_dir import System, SystemConfig, load_system, save_system
+from asrtool.config import parse_config
+from asrtool.data.audio import ReadOptions
+from asrtool.data.datadir import Utterance, read_data_dir, write_data_dir
+from asrtool.models.model import Model
+from asrtool.text.tokens import build_tokenizer
+from tests.tiny import ENCODERS, HEADS
+from tests.tones import RATE, WORD_SECONDS, speak, text_of, tone_system
+
+
+@pytest.fixture(scope="module")
+def tones():
+    return Recognizer(tone_system())
+
+
+@pytest.fixture(scope="module")
+def talk(tmp_path_factory):
+    """A model, a file of 74 s at 22 kHz, and its words."""
+    directory, (samples, words) = tmp_path_factory.mktemp("talk"), speak(140)
+    save_system(tone_system(), directory / "model")
+    soundfile.write(directory / "talk.flac", soxr.resample(samples, RATE, 22050), 22050)
+    return directory / "model", directory / "talk.flac", words
+
+
+@pytest.fixture(scope="module")
+def windowed():
+    """A random model of Whisper's shape, with a window of 3 s. It has words for anything."""
+    encoder = ENCODERS["transformer"] | {"input": "none", "positions": 150}
+    model = {"subsampler": {"kind": "whisper", "dim": 8, "window": 300}, "encoder": encoder}
+    settings = {
+        "features": {"kind": "logmel", "style": "whisper", "bins": 20, "fft": 400},
+        "model": model | HEADS["transformer"],
+        "decode": {"beam": 2, "min_length_ratio": 0.02, "max_length_ratio": 0.02},
+    }
+    config = parse_config(SystemConfig, settings, "test")
+    tokenizer = build_tokenizer(config.tokens, ["abc"])
+    torch.manual_seed(0)
+    return Recognizer(System(config, tokenizer, Model(config.model, 20, tokenizer.vocabulary).eval()))
+
+
+def assert_times(found, words):
+    assert [word[0] for word in found] == [word for word, _ in words]
+    expected = [(start, start + WORD_SECONDS) for _, start in words]
+    np.testing.assert_allclose([word[1:3] for word in found], expected, atol=0.04)
+
+
+def ctm_words(ctm):
+    rows = map(str.split, ctm.splitlines())
+    return [(word, float(start), float(start) + float(length)) for _, _, start, length, word, _ in rows]
+
+
+@pytest.mark.parametrize("search", ["greedy", "beam"])
+def test_long_audio_is_cut_in_its_longest_pauses_and_keeps_its_times(search, tones):
+    samples, words = speak(40)
+    found = tones.transcribe(samples, piece_seconds=4, word_times=True, search=search, beam=2)
+    assert found.text == text_of(words)
+    assert_times(found.words, words)
+    assert min(word.confidence for word in found.words) > 0.9
+    assert all(len(piece.text.split()) % 4 == 0 and piece.end - piece.start <= 4 for piece in found.pieces)
+
+
+def test_an_ordinary_utterance_stays_whole_and_is_not_timed_unasked(tones, monkeypatch):
+    monkeypatch.setattr("asrtool.inference.word_times.align_tokens", None)
+    found = tones.transcribe(speak(68)[0])
+    assert found.seconds > 35 and len(found.pieces) == 1 and found.words is None
+
+
+def test_a_file_its_segments_and_its_features_give_the_recordings_times(command, talk, tmp_path):
+    model, audio, words = talk
+    assert_times(ctm_words(command("decode", model, audio, "--format", "ctm")), words)
+    cut = words[20][1] - 0.3
+    parts = [("z-first", 0, cut), ("a-second", cut, None)]
+    write_data_dir(tmp_path / "data", [Utterance(k, k, None, str(audio), "talk", a, b) for k, a, b in parts])
+    command("feats", tmp_path / "data", tmp_path / "feats", "--set", "features.bins=12")
+    for data in ("data", "feats"):
+        ctm = command("decode", model, tmp_path / data, "--format", "ctm")
+        assert_times(ctm_words(ctm), words)
+    (tmp_path / "hyp.ctm").write_text(ctm)
+    (tmp_path / "ref.stm").write_text(
+        f"talk 1 s 0 {cut} {text_of(words[:20])}\ntalk 1 s {cut} 80 {text_of(words[20:])}\n"
+    )
+    assert "[ 0 / 140," in command("score", tmp_path / "ref.stm", tmp_path / "hyp.ctm")
+
+
+def test_a_faster_copy_has_the_recordings_times(tones, talk):
+    utterance = Utterance("u", "u", audio=str(talk[1]), speed=1.02)
+    [found] = tones.decode([[utterance]], tones.configure(word_times=True), ReadOptions())
+    assert_times(found["u"].words, talk[2])
+
+
+def test_shards_keep_the_times_and_a_new_text_takes_old_ones_away(command, talk, tmp_path):
+    model, audio, _ = talk
+    arguments = ["decode", model, audio, "--format", "json"]
+    command(*arguments, "--out", tmp_path, "--shard", "1/1")
+    command(*arguments, "--out", tmp_path, "--merge")
+    assert (tmp_path / "transcripts.json").read_text() == command(*arguments)
+    command("decode", model, audio, "--out", tmp_path, "--format", "srt")
+    assert {"text", "transcripts.json", "talk.srt"} <= {path.name for path in tmp_path.iterdir()}
+    (tmp_path / "text").write_text("talk of another model\n")
+    command("decode", model, audio, "--out", tmp_path)
+    assert not (tmp_path / "transcripts.json").exists()
+
+
+def test_no_batch_of_pieces_is_larger_than_asked(tones, talk, monkeypatch):
+    sizes, encode = [], tones.encode
+    monkeypatch.setattr(tones, "encode", lambda x: sizes.append(len(x) * max(map(len, x))) or encode(x))
+    assert tones.transcribe(talk[1], piece_seconds=5, batch_seconds=12).text == text_of(talk[2])
+    assert 600 < max(sizes) <= 1200
+
+
+def test_the_nbest_list_of_a_long_recording_has_the_best_sums(windowed):
+    samples = speak(9)[0]
+    found = windowed.transcribe(samples, nbest=2)
+    cuts = [round(piece.start * RATE) for piece in found.pieces[1:]]
+    first, second = (part.nbest for part in windowed.transcribe(np.split(samples, cuts), nbest=2))
+    sums = sorted((-x - y, f"{a} {b}") for a, x in first for b, y in second)
+    assert list(found.nbest) == [(text, pytest.approx(-score)) for score, text in sums[:2]]
+
+
+@pytest.mark.parametrize("count", [47_800, 48_000, 160_000])
+def test_a_model_with_a_window_hears_all_of_the_audio(count, windowed):
+    found = windowed.transcribe(speak(20)[0][:count], word_times=True)
+    assert (len(found.pieces) == 1) == (count == 47_800)
+    assert found.words is None
+    assert all(b.start == a.end <= a.start + 3 for a, b in zip(found.pieces, found.pieces[1:], strict=False))
+    assert found.pieces[-1].end >= count / RATE - 0.3
+    with pytest.raises(UserError, match="at most 300 frames"):
+        windowed.encode([torch.zeros(302, 20)])
+
+
+def test_batches_count_the_window(windowed, talk):
+    clips = [Utterance(str(n), "s", None, str(talk[1]), "talk", n, n + 0.5) for n in range(8)]
+    batches = windowed.plan(clips, windowed.configure(batch_seconds=12), ReadOptions())
+    assert list(map(len, batches)) == [4, 4]
+
+
+def noise(kind, seconds):
+    white = np.random.default_rng(0).normal(size=round(seconds * RATE))
+    if kind == "mp3":
+        soundfile.write(file := io.BytesIO(), 1e-3 * white, RATE, format="MP3")
+        return soundfile.read(io.BytesIO(file.getvalue()))[0]
+    hum = 0.02 * np.sin(2 * np.pi * 50 * np.arange(len(white)) / RATE) + 1e-4 * white
+    return {"zeros": 0 * white, "hiss": 0.01 * white, "hum": hum}[kind]
+
+
+@pytest.mark.parametrize("kind", ["zeros", "hiss", "hum", "mp3"])
+@pytest.mark.parametrize("seconds", [0.02, 0.3, 2, 70])
+def test_silence_has_no_text(kind, seconds, windowed):
+    found = windowed.transcribe(noise(kind, seconds))
+    assert (found.text, found.pieces, found.truncated) == ("", (), False)
+
+
+def test_silence_is_left_out_and_speech_fainter_than_it_is_kept(tones, windowed):
+    (loud, first), (faint, second) = speak(8), speak(8, seed=1, gain=0.002)
+    samples = np.concatenate([loud, noise("hiss", 25), noise("zeros", 25), faint])
+    later = 50 + len(loud) / RATE
+    assert_times(
+        tones.transcribe(samples, word_times=True).words, first + [(w, later + t) for w, t in second]
+    )
+    assert all(piece.end < 5 or piece.start > later - 1 for piece in windowed.transcribe(samples).pieces)
+
+
+def test_real_speech_is_kept_however_quiet(real_data, windowed):
+    speech = soundfile.read(min(real_data.glob("LibriSpeech/train-clean-5/*/*/*.flac")))[0]
+    samples = np.pad(0.003 * speech, 20 * RATE)
+    samples += np.random.default_rng(0).normal(0, 0.001 * speech.std(), len(samples))
+    pieces = windowed.transcribe(samples).pieces
+    assert pieces[0].start == pytest.approx(20, abs=0.7)
+    assert sum(piece.end - piece.start for piece in pieces) == pytest.approx(len(speech) / RATE, abs=1)
+
+
+def test_training_notes_how_long_its_utterances_are(small_run, small_corpus):
+    longest = max(u.end - u.start for u in read_data_dir(small_corpus.audio))
+    assert load_system(small_run / "model").config.decode.piece_seconds == pytest.approx(longest, abs=0.3)
+
+
+def test_align_keeps_the_texts_spelling_and_survives_its_faults(command, talk, tmp_path):
+    model, audio, words = talk
+    written = [(word.title() + "," * (n % 3 == 0), start) for n, (word, start) in enumerate(words)]
+    text = text_of(written[:60]) + "\r\n\r\n" + text_of(written[60:])
+    (tmp_path / "said.txt").write_text(text, encoding="utf-8-sig")
+    assert_times(ctm_words(command("align", model, audio, tmp_path / "said.txt")), written)
+
+    # The text starts late, and has one word that is not said.
+    (tmp_path / "said.txt").write_text(text_of([*words[48:100], ("zebra", 0), *words[100:]]))
+    [found] = json.loads(command("align", model, audio, tmp_path / "said.txt", "--format", "json"))
+    assert [word["text"] for word in found["words"] if word["confidence"] < 0.5] == ["zebra"]
+    assert_times([tuple(word.values()) for word in found["words"][-38:]], words[-38:])
+
+
+def test_align_takes_a_data_directorys_own_text(command, talk, tmp_path):
+    model, audio, words = talk
+    start, end = words[4][1] - 0.2, words[8][1] - 0.2
+    good = Utterance("good", "s", text_of(words[4:8]), str(audio), "talk", start, end)
+    write_data_dir(tmp_path, [good, Utterance("crammed", "s", "low " * 90, str(audio), "talk", 0, 1)])
+    with pytest.raises(UserError, match=r"crammed: the 90 words .* too many"):
+        command("align", model, tmp_path)
+    assert_times(ctm_words(command("align", model, tmp_path, "--skip-bad")), words[4:8])
+
+
+def test_what_cannot_be_aligned_says_why(tones, windowed, command, talk):
+    with pytest.raises(UserError, match="silent"):
+        tones.align(np.zeros(RATE), "low")
+    with pytest.raises(UserError, match="no CTC or transducer head"):
+        windowed.align(speak(2)[0], "a")
+    with pytest.raises(UserError, match="text file"):
+        command("align", *talk[:2])

@@ -1,0 +1,36 @@
+import pytest
+
+from asrtool.inference.tuning import GRIDS, choose_weights
+
+START = {"lm_weight": 0.3, "ctc_weight": 0.3, "penalty": 0}
+
+
+def test_coupled_weights_are_found_with_few_decodes():
+    asked = []
+
+    def errors(w):
+        asked.append(tuple(w.values()))
+        misses = (
+            4 * (w["lm_weight"] - 0.8),
+            5 * (w["ctc_weight"] - 0.7),
+            w["penalty"] - 1.25 * w["lm_weight"],
+        )
+        return round(40 + 50 * sum(miss**2 for miss in misses))
+
+    assert choose_weights(errors, START) == {"lm_weight": 0.8, "ctc_weight": 0.7, "penalty": 1}
+    assert len(set(asked)) == len(asked) < 40
+
+
+@pytest.mark.parametrize(
+    ("counts", "chosen"),
+    [
+        ([20, 20, 20, 20, 20, 20, 20], 0.3),
+        ([20, 20, 20, 20, 19, 20, 19], 0.3),  # single errors
+        ([90, 60, 40, 20, 20, 20, 60], 0.7),  # the middle of a plateau
+        ([90, 90, 20, 90, 90, 90, 90], 0.3),  # cliffs on both sides
+        ([0, 0, 0, 0, 0, 0, 0], 0.3),
+    ],
+)
+def test_what_is_chosen_on_a_small_set(counts, chosen):
+    errors = dict(zip(GRIDS["ctc_weight"], counts, strict=True))
+    assert choose_weights(lambda w: errors[w["ctc_weight"]], {"ctc_weight": 0.3}) == {"ctc_weight": chosen}
