@@ -18,6 +18,14 @@ MOST_PADDING_SECONDS = 0.25
 MP3_RUN_UP_PACKETS = 32
 
 
+def has_audio(file: BinaryIO) -> bool:
+    try:
+        with _explained(), _open(file) as media:
+            return any(stream.codec_context and stream.rate for stream in media.streams.audio)
+    except UserError:
+        return False
+
+
 def decode(file: BinaryIO, sink: IO[bytes]) -> tuple[int, int, int]:
     """Write the first audio track as float32 [frames, channels]. Returns its rate, channels and frames."""
     file.seek(0)

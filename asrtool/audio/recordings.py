@@ -158,7 +158,11 @@ def _run(entry: str, known: commands.KnownCommand | None, allow_commands: bool) 
             if (source := _open_seekable(file, known.file)) is not None:
                 with source:
                     _seeking(source).check_end()
-    output = io.BytesIO(commands.run_known(known) if known else commands.run_any(entry, allow_commands))
+    return decode_bytes(commands.run_known(known) if known else commands.run_any(entry, allow_commands))
+
+
+def decode_bytes(data: bytes) -> Recording:
+    output = io.BytesIO(data)
     sound = _open_seekable(output, None)
     if sound is None:
         return _decode_whole(output)

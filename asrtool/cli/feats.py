@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from asrtool.cli.model_options import Cmd, Init, Merge, Nj, Overrides, Shard
-from asrtool.cli.options import AllowCommands, Channel, SkipBad
+from asrtool.cli.options import AllowCommands, Channel, SkipBad, Track
 from asrtool.errors import UserError
 
 
@@ -28,6 +28,7 @@ def feats(
     shard: Shard = None,
     merge: Merge = False,
     channel: Channel = None,
+    track: Track = None,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
 ) -> None:
@@ -52,7 +53,7 @@ def feats(
         raise UserError(f"{data_dir}: there is no wav.scp, so no audio to compute features from")
     if perturb:
         utterances = with_speeds(utterances, sorted({1.0, *settings.augment.speeds}))
-    source = FeatureSource(settings.features, ReadOptions(channel, allow_commands, skip_bad))
+    source = FeatureSource(settings.features, ReadOptions(channel, allow_commands, skip_bad, track))
     source.audio_config()
     claim_output(out_dir, "feats")
     torch.set_num_threads(1)  # the cores go to utterances instead

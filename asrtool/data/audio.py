@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import BinaryIO, Literal
 
 import numpy as np
 import soxr
 
-from asrtool.audio.recordings import Recording, open_recording
+from asrtool.audio.channels import Channel, separate_channels
+from asrtool.audio.recordings import Recording, decode_bytes, open_recording
 from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError
 
@@ -16,9 +18,10 @@ MOST_OVERSHOOT_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class ReadOptions:
-    channel: int | None = None  # from 0; None averages the channels
+    channel: Channel | Literal["each"] | None = None  # None: the sound decides
     allow_commands: bool = False
     skip_bad: bool = False
+    track: int | None = None  # among a container's audio tracks, from 0; None: its default
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +39,62 @@ def read_audio(utterance: Utterance, sample_rate: int, options: ReadOptions = DE
     """float32 [samples], with full scale at 1."""
     with _open_segment(utterance, options) as (recording, start, stop):
         samples = recording.read(start, stop)
-        return to_mono(samples, recording.rate * utterance.speed, sample_rate, options.channel)
+        return to_mono(samples, recording.rate * utterance.speed, sample_rate, _number(utterance, options))
+
+
+def with_choice(utterance: Utterance, options: ReadOptions) -> Utterance:
+    """The utterance with the options' channel and track as its own, so that a data directory keeps them."""
+    channel = None if options.channel == "each" else options.channel
+    if channel is None and options.track is None:
+        return utterance
+    for name, own, asked in (
+        ("channel", utterance.channel, channel),
+        ("track", utterance.track, options.track),
+    ):
+        if None not in (own, asked) and own != asked:
+            raise UserError(f"{utterance.id}: utt2{name} gives it {name} {own}; leave out --{name} {asked}")
+    return replace(
+        utterance,
+        channel=utterance.channel if channel is None else channel,
+        track=utterance.track if options.track is None else options.track,
+    )
+
+
+def split_channels(utterance: Utterance, options: ReadOptions = DEFAULTS) -> list[Utterance]:
+    """What to decode: the utterance itself, or a copy for each channel that is to be decoded apart."""
+    if utterance.features or utterance.channel is not None or options.channel not in (None, "each"):
+        return [utterance]
+    with _open_segment(utterance, options) as (recording, start, stop):
+        if recording.channels == 1:
+            return [utterance]
+        apart = _apart(recording.read(start, stop), recording.rate, options)
+    return [replace(utterance, channel=channel) for channel in apart] or [utterance]
+
+
+def split_array(
+    samples: np.ndarray, rate: int, sample_rate: int, options: ReadOptions = DEFAULTS
+) -> dict[int | None, np.ndarray]:
+    """`split_channels` for floats [samples] or [samples, channels]. The key None stands for a mix."""
+    if isinstance(options.channel, int):
+        return {options.channel: to_mono(samples, rate, sample_rate, options.channel)}
+    several = samples.ndim == 2 and samples.shape[1] > 1 and options.channel != "mean"
+    apart = _apart(samples, rate, options) if several else ()
+    return {channel: to_mono(samples, rate, sample_rate, channel) for channel in apart or (None,)}
+
+
+def read_bytes(data: bytes | BinaryIO, options: ReadOptions = DEFAULTS) -> tuple[np.ndarray, int]:
+    """The contents of an audio file, as float32 [samples, channels] and their rate."""
+    recording = decode_bytes(data if isinstance(data, bytes) else data.read())
+    return recording.read(0, recording.frames), recording.rate
+
+
+def _apart(samples: np.ndarray, rate: int, options: ReadOptions) -> tuple[int, ...]:
+    return tuple(range(samples.shape[1])) if options.channel == "each" else separate_channels(samples, rate)
+
+
+def _number(utterance: Utterance, options: ReadOptions) -> int | None:
+    channel = options.channel if utterance.channel is None else utterance.channel
+    return channel if isinstance(channel, int) else None
 
 
 def count_samples(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> int:
@@ -84,7 +142,7 @@ def _open_segment(utterance: Utterance, options: ReadOptions) -> Iterator[tuple[
             raise UserError("it has no audio; add it to wav.scp")
         shared = utterance.recording is not None
         with open_recording(utterance.audio, options.allow_commands, keep=shared) as recording:
-            _check_channel(options.channel, recording.channels)
+            _check_channel(_number(utterance, options), recording.channels)
             yield recording, *_bounds(utterance, recording)
     except UserError as error:
         raise UserError(f"{utterance.id}: {error}") from None

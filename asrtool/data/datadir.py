@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 
+from asrtool.audio.channels import Channel
 from asrtool.audio.commands import absolute_entry
 from asrtool.data.tables import line_numbers, read_table, write_table
 from asrtool.errors import UserError, raise_faults
@@ -18,7 +19,8 @@ from asrtool.text.normalize import nfc
 FEATURE_SETTINGS = "features.yaml"
 _TABLES = (
     *("feats.scp", "wav.scp", "segments", "text", "utt2spk", "spk2utt"),
-    *("utt2speed", "utt2dur", "reco2dur", "utt2num_frames"),
+    *("utt2speed", "utt2channel", "utt2track", "reco2file_and_channel"),
+    *("utt2dur", "reco2dur", "utt2num_frames"),
 )
 _SLOWEST, _FASTEST = 0.1, 10
 
@@ -35,6 +37,9 @@ class Utterance:
     speed: float = 1.0  # applied on reading
     features: str | None = None  # the feats.scp entry, absolute
     duration: float | None = None  # a hint only: the audio decides
+    channel: Channel | None = None  # None: the options decide, or else the sound
+    track: int | None = None  # among a container's audio tracks, from 0
+    file_and_channel: tuple[str, str] | None = None  # what stm and ctm files call the recording
 
 
 def is_data_dir(path: Path) -> bool:
@@ -81,6 +86,9 @@ class _Reader:
         self.segments = self.table("segments")
         self.features = self.table("feats.scp")
         self.recording_seconds = self.table("reco2dur") or {}
+        self.channels = self.table("utt2channel") or {}
+        self.tracks = self.table("utt2track") or {}
+        self.nist_names = self.table("reco2file_and_channel") or {}
         # The table that says which utterances there are.
         if not (path / "wav.scp").exists():
             self.listing, listed = "feats.scp", self.features
@@ -166,7 +174,31 @@ class _Reader:
         features = self.entry("feats.scp", key, features)
         if not (audio or features):
             self.bad.add(key)  # its recording's fault is listed already
-        return Utterance(key, speaker or key, text, audio, recording, start, end, speed, features, duration)
+        channel: Channel | None = (
+            "mean" if self.channels.get(key) == "mean" else self.index("utt2channel", self.channels, key)
+        )
+        return Utterance(
+            *(key, speaker or key, text, audio, recording, start, end, speed, features, duration),
+            *(channel, self.index("utt2track", self.tracks, key), self.file_and_channel(recording or key)),
+        )
+
+    def index(self, name: str, table: dict[str, str], key: str) -> int | None:
+        if key not in table:
+            return None
+        if re.fullmatch("[0-9]{1,4}", table[key]):
+            return int(table[key])
+        self.fault(name, key, f"needs a number, counting from 0; got '{table[key]}'")
+        return None
+
+    def file_and_channel(self, recording: str) -> tuple[str, str] | None:
+        if recording not in self.nist_names:
+            return None
+        match self.nist_names[recording].split():
+            case file, channel:
+                return file, channel
+        got = self.nist_names.pop(recording)  # listed once, not for each segment
+        self.fault("reco2file_and_channel", recording, f"needs 'file channel', as in 'call A'; got '{got}'")
+        return None
 
     def entry(self, name: str, key: str, entry: str | None) -> str | None:
         if entry == "" and key not in self.bad:
@@ -237,6 +269,12 @@ def _tables_of(path: Path, utterances: list[Utterance]) -> dict[str, dict[str, s
         tables["segments"] = {u.id: f"{u.recording or u.id} {u.start} {u.end or -1}" for u in utterances}
     if any(u.speed != 1 for u in utterances):
         tables["utt2speed"] = {u.id: str(u.speed) for u in utterances}
+    if channels := {u.id: str(u.channel) for u in utterances if u.channel is not None}:
+        tables["utt2channel"] = channels
+    if tracks := {u.id: str(u.track) for u in utterances if u.track is not None}:
+        tables["utt2track"] = tracks
+    if any(u.file_and_channel for u in utterances):
+        tables["reco2file_and_channel"] = {u.recording or u.id: " ".join(ctm_names(u)) for u in utterances}
     if all(u.duration is not None for u in utterances):
         tables["utt2dur"] = {u.id: str(round(u.duration or 0.0, 6)) for u in utterances}
     if all(u.audio for u in utterances):
@@ -248,6 +286,12 @@ def _tables_of(path: Path, utterances: list[Utterance]) -> dict[str, dict[str, s
             f"{path}: some utterances have only audio and others only features; run `feats` first"
         )
     return tables
+
+
+def ctm_names(utterance: Utterance, channel: int | None = None) -> tuple[str, str]:
+    """The file and channel columns of a ctm, for words that were heard on `channel` (from 0)."""
+    number = utterance.channel if isinstance(utterance.channel, int) else channel or 0
+    return utterance.file_and_channel or (utterance.recording or utterance.id, str(number + 1))
 
 
 def as_id(name: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from asrtool.data.archives import append_matrix
-from asrtool.data.audio import inspect_audio
+from asrtool.data.audio import inspect_audio, with_choice
 from asrtool.data.datadir import Utterance, write_data_dir
 from asrtool.data.parallel import map_utterances, try_utterances
 from asrtool.data.tables import write_table
@@ -37,7 +37,7 @@ class FeatsJob(Job):
         self, utterances: Sequence[Utterance], source: FeatureSource, directory: Path, compress: bool
     ) -> None:
         ordered = sorted(utterances, key=lambda u: (u.audio, u.start))
-        self.utterances = {utterance.id: replace(utterance, features=None) for utterance in ordered}
+        self.utterances = {u.id: replace(with_choice(u, source.options), features=None) for u in ordered}
         self.source, self.directory, self.compress = source, directory, compress
 
     def identity(self) -> dict[str, Any]:

@@ -40,12 +40,12 @@ def read_settings(directory: Path) -> FeaturesConfig | None:
 
 
 def match_features(
-    directory: Path, utterances: list[Utterance], config: FeaturesConfig, channel: int | None = None
+    directory: Path, utterances: list[Utterance], config: FeaturesConfig, channel: int | str | None = None
 ) -> list[Utterance]:
     """A directory's utterances, keeping stored features only if they are those that `config` asks for."""
     if not any(utterance.features for utterance in utterances):
         return utterances
-    if channel is not None:
+    if channel is not None and any(utterance.channel != channel for utterance in utterances):
         raise UserError(
             f"{directory}: --channel cannot apply to stored features; give it to `asrtool feats`, "
             "or name the directory of audio"
