@@ -26,6 +26,7 @@ class Word(NamedTuple):
     start: float
     end: float
     confidence: float | None = None  # the probability of its least likely token
+    channel: int | None = None  # from 0, where one channel was decoded by itself
 
 
 def spread(words: Sequence[Word], start: float, end: float) -> list[Word]:
