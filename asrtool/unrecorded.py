@@ -1,0 +1,97 @@
+"""Recognising what asrtool wrote before its folders had a ledger, by the marks that it left then.
+
+Those marks hold no digests. A run wrote its files within moments of each other, though, so a file that is
+newer than one which nobody edits has been changed since.
+"""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+ARPA_COMMENT = b"# asrtool 1: "
+TUNED = re.compile(rb"(?s)(?=.*penalty)((search|beam|ctc_weight|lm_weight|penalty): [\w.-]+\n)+")
+SLOWEST_WRITING = 2e6  # bytes of the witness in a second, while the files beside it are written
+
+
+class _Layout(NamedTuple):
+    mark: str  # shows that the command ran here
+    witness: str  # dates the run
+    files: str  # the names that it wrote, as a regular expression
+
+
+_TABLES = r"text|segments|spk2utt|utt2(spk|dur|speed|num_frames)|(wav|feats)\.scp|features\.yaml"
+_SCORES = r"summary\.(txt|json)|(speakers|utterances|errors)\.csv|alignments\.txt|report\.html"
+_LOGS = r"log\.jsonl|curves\.png|dropped\S*"
+_LAYOUTS = {
+    "prep": [_Layout(".from-prep", "spk2utt", _TABLES)],
+    "data": [_Layout(".from-data", "spk2utt", _TABLES)],
+    "feats": [_Layout(".from-feats", "spk2utt", _TABLES + r"|feats\.[0-9a-f]{8}\.\d+\.ark")],
+    "decode": [
+        _Layout(".from-decode", "speed.json", r"text|nbest|speed\.json"),
+        _Layout(".from-decode", "text", "text|nbest"),  # merged shards have no speed
+    ],
+    "score": [_Layout("summary.json", "report.html", _SCORES)],
+    "train": [
+        _Layout("../.lock", "model.safetensors", r"config\.yaml|model\.safetensors|tokens\.\w+"),
+        _Layout(".lock", "log.jsonl", _LOGS),
+    ],
+    "lm": [
+        _Layout("../.lock", "lm.safetensors", r"lm\.(yaml|safetensors)|tokens\.txt"),
+        _Layout(".lock", "log.jsonl", _LOGS),
+    ],
+}
+
+
+def unrecorded_outputs(
+    folder: Path, command: str, names: Collection[str], recorded: Collection[str]
+) -> set[str]:
+    """The command's unchanged files that are not `recorded` in the ledger.
+
+    These are all that the folder's marks vouch for, and those of `names` that their own contents vouch for.
+    """
+    found = {name for name in names if name not in recorded and _is_signed(folder / name, command)}
+    for layout in _LAYOUTS.get(command, ()):
+        if (folder / layout.mark).is_file() and (folder / layout.witness).is_file():
+            if layout.witness not in recorded:
+                found.update(_unchanged(folder, layout))
+            break
+    return found.difference(recorded)
+
+
+def _unchanged(folder: Path, layout: _Layout) -> Iterator[str]:
+    listed = set()
+    with suppress(OSError, ValueError):
+        if layout.mark == ".from-decode":
+            listed = set(json.loads((folder / ".timed-files").read_bytes()))
+    for path in folder.iterdir():
+        named = path.name in listed or re.fullmatch(layout.files, path.name)
+        if named and _is_no_newer(path, folder / layout.witness):
+            yield path.name
+
+
+def _is_no_newer(path: Path, witness: Path) -> bool:
+    with suppress(FileNotFoundError):
+        written = witness.stat()
+        latest = written.st_mtime + 1 + written.st_size / SLOWEST_WRITING
+        return not path.is_symlink() and path.stat().st_mtime <= latest
+    return False
+
+
+def _is_signed(path: Path, command: str) -> bool:
+    """Whether it is an n-gram or search weights, as `lm` and `tune` wrote them."""
+    if command not in ("lm", "tune") or path.is_symlink() or not path.is_file():
+        return False
+    if (recipe_mark := path.absolute().parent.parent / f".made-{path.name}").is_file():
+        return _is_no_newer(path, recipe_mark)
+    with (
+        suppress(OSError, EOFError, zlib.error),
+        (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file,
+    ):
+        start = file.read(256)
+        return start.startswith(ARPA_COMMENT) if command == "lm" else bool(TUNED.fullmatch(start))
+    return False
