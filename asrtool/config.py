@@ -1,14 +1,16 @@
 """Typed settings from YAML files and `--set KEY=VALUE`.
 
-A field typed `A | B` is chosen by its `kind` key; the first member is the default.
+A field typed `A | B` is chosen by its `kind` key; the first member is the default. If `PluginConfig`
+is a member, the kind may also be a class of the user's own, as `package.module:Class`.
 """
 
 import difflib
+import pkgutil
 import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import pydantic
 import yaml
@@ -30,6 +32,19 @@ class Config(pydantic.BaseModel):
 
     def settings(self) -> Settings:
         return self.model_dump(mode="json")
+
+
+class PluginConfig(Config):
+    """A part of your own. Its other keys are those of the class that `kind` names."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+    base: ClassVar[type[Config]] = Config  # what that class must derive from
+
+    kind: str = pydantic.Field(pattern=":")  # as in my_package.module:MyConfig
+
+    def build(self, *arguments: Any) -> Any:
+        config: Any = _parse_plugin(type(self), self.settings(), self.kind, "")
+        return config.build(*arguments)
 
 
 C = TypeVar("C", bound=Config)
@@ -111,25 +126,21 @@ def load_settings(
 def load_config(
     cls: type[C], path: Path | None, overrides: Sequence[str] = (), base: Settings | None = None
 ) -> C:
+    """A config that the user passes, which may therefore name code."""
     origin = " with ".join(filter(None, [str(path or ""), "--set" if overrides else ""]))
-    return parse_config(cls, load_settings(cls, path, overrides, base), origin)
+    return parse_config(cls, load_settings(cls, path, overrides, base), origin, trust_code=True)
 
 
-def parse_config(cls: type[C], settings: Mapping[str, Any], origin: str, prefix: str = "") -> C:
+def parse_config(
+    cls: type[C], settings: Mapping[str, Any], origin: str, prefix: str = "", *, trust_code: bool = False
+) -> C:
     """Check settings against `cls`. A fault names `origin` and the key's full path."""
     values = dict(settings)
     for key, value in settings.items():
         if key not in cls.model_fields:
             raise UserError(f"{origin}: unknown key {prefix}{key}; {_suggest(key, cls.model_fields)}")
         if (sections := _sections(cls, key)) and isinstance(value, dict):
-            section = _section_of_kind(sections, value.get("kind"))
-            if section is None:
-                kinds = [kind for section in sections for kind in _kinds(section)]
-                raise UserError(
-                    f"{origin}: unknown {prefix}{key}.kind '{value['kind']}'; "
-                    f"{_suggest(value['kind'], kinds)}"
-                )
-            values[key] = parse_config(section, value, origin, f"{prefix}{key}.")
+            values[key] = _parse_section(sections, value, origin, f"{prefix}{key}.", trust_code)
         elif sections and value is not None:
             raise UserError(
                 f"{origin}: {prefix}{key} is a section of keys, such as {{kind: ...}}; got {_brief(value)}"
@@ -143,6 +154,59 @@ def parse_config(cls: type[C], settings: Mapping[str, Any], origin: str, prefix:
         )
         cause = fault["msg"].removeprefix("Value error, ")
         raise UserError(": ".join(filter(None, [origin, where, cause]))) from None
+
+
+def _parse_section(
+    sections: list[type[Config]], settings: Settings, origin: str, prefix: str, trust_code: bool
+) -> Config:
+    kind = settings.get("kind")
+    section = _section_of_kind(sections, kind)
+    if section is None:
+        kinds = [kind for section in sections for kind in _kinds(section)]
+        raise UserError(f"{origin}: unknown {prefix}kind {_brief(kind)}; {_suggest(kind, kinds)}")
+    if not issubclass(section, PluginConfig):
+        return parse_config(section, settings, origin, prefix, trust_code=trust_code)
+    if not trust_code:
+        raise UserError(
+            f"{origin}: {prefix}kind names the Python code {_brief(kind)}, which loading would run; "
+            "if you trust it, add --trust-code (in Python, trust_code=True)"
+        )
+    # With every default written out, a later change to the class cannot change a stored model.
+    return section(**_parse_plugin(section, settings, origin, prefix).settings() | {"kind": kind})
+
+
+def _parse_plugin(section: type[PluginConfig], settings: Settings, origin: str, prefix: str) -> Config:
+    """The settings as an instance of the class that their kind names."""
+    cls = _import_config(settings["kind"], section.base, f"{origin}: {prefix}kind")
+    own = {key: value for key, value in settings.items() if key != "kind"}
+    return parse_config(cls, own, origin, prefix, trust_code=True)
+
+
+def _import_config(kind: str, base: type[Config], where: str) -> type[Config]:
+    try:
+        cls = pkgutil.resolve_name(kind)
+    except Exception as error:  # importing runs the user's code, which may raise anything
+        raise UserError(
+            f"{where}: cannot import {kind} ({type(error).__name__}: {error}); "
+            "check the name, and install its package or put its folder on PYTHONPATH"
+        ) from error
+    if not (isinstance(cls, type) and issubclass(cls, base) and hasattr(cls, "build")):
+        raise UserError(
+            f"{where}: {kind} must be a subclass of {base.__module__}.{base.__name__} with `build`"
+        )
+    return cls
+
+
+def code_named(settings: Any) -> set[str]:
+    """The kinds, at any depth, that name code."""
+    if not isinstance(settings, dict):
+        return set()
+    own = {settings["kind"]} if _names_code(settings.get("kind")) else set()
+    return own.union(*map(code_named, settings.values()))
+
+
+def _names_code(kind: object) -> bool:
+    return isinstance(kind, str) and ":" in kind
 
 
 def differences(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any, Any]]:
@@ -190,9 +254,21 @@ def _kinds(section: type[Config]) -> tuple[str, ...]:
 
 
 def _section_of_kind(sections: list[type[Config]], kind: object) -> type[Config] | None:
-    # A section that lists no kinds checks the key itself.
-    fitting = (s for s in sections if kind is None or not _kinds(s) or kind in _kinds(s))
-    return next(fitting, None)
+    def fits(section: type[Config]) -> bool:
+        if issubclass(section, PluginConfig):
+            return _names_code(kind)
+        # A section that lists no kinds checks the key itself.
+        return kind is None or not _kinds(section) or kind in _kinds(section)
+
+    return next(filter(fits, sections), None)
+
+
+def _class_of_kind(cls: type[Config] | None, key: str, kind: Any) -> type[Config] | None:
+    """The class that has the keys of this section. It is imported if it is the user's own."""
+    section = _section_of_kind(_sections(cls, key), kind)
+    if section and issubclass(section, PluginConfig):
+        return _import_config(kind, section.base, f"{key}.kind")
+    return section
 
 
 def _override(cls: type[Config] | None, settings: Settings, path: list[str], value: Any) -> Settings:
@@ -200,8 +276,8 @@ def _override(cls: type[Config] | None, settings: Settings, path: list[str], val
     if not rest:
         return {**settings, key: value}
     inner = settings[key] if isinstance(settings.get(key), dict) else {}
-    old = _section_of_kind(_sections(cls, key), inner.get("kind"))
-    if rest == ["kind"] and old and (new := _section_of_kind(_sections(cls, key), value)):
+    old = _class_of_kind(cls, key, inner.get("kind"))
+    if rest == ["kind"] and old and (new := _class_of_kind(cls, key, value)):
         only_old = old.model_fields.keys() - new.model_fields.keys()
         if value != inner.get("kind"):
             only_old.add("options")  # free-form, and so the old kind's own

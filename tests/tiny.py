@@ -29,7 +29,7 @@ SUBSAMPLERS = {
     "vgg": {"kind": "vgg", "channels": [3, 4]},
     "vgg_plain": {"kind": "vgg", "channels": [3, 4], "batch_norm": False},
     "whisper": {"kind": "whisper", "dim": 6, "window": None},
-    "whisper_window": {"kind": "whisper", "dim": 6, "window": 60},
+    "whisper_window": {"kind": "whisper", "dim": 6, "window": 64},
     "ds2": {"kind": "ds2", "channels": [2, 3]},
 }
 ENCODERS = {

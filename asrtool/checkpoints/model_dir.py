@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from asrtool.checkpoints.migration import migrate
 from asrtool.config import Config, parse_config, read_versioned, write_versioned
 from asrtool.errors import UserError
 from asrtool.features.spectral import FbankConfig, FeaturesConfig
@@ -47,7 +48,7 @@ class System:
 
     def targets(self, text: str) -> list[int]:
         """The tokens that the model learns to write for a transcript."""
-        prompt = self.config.model.decoder and self.config.model.decoder.prompt
+        prompt = self.model.decoder.prompt if self.model.decoder else None
         return [*(prompt.tokens(self.config.decode.language) if prompt else ()), *self.tokenizer.encode(text)]
 
 
@@ -81,8 +82,8 @@ def save_system(system: System, directory: Path, extras: Iterable[Path] = ()) ->
                 (shutil.copytree if extra.is_dir() else shutil.copy2)(extra, scratch / extra.name)
 
 
-def load_system(directory: Path) -> System:
-    """Load in fp32 on the CPU, ready to decode."""
+def load_system(directory: Path, trust_code: bool = False) -> System:
+    """A plain model on the CPU. If its config names code, that is imported only with `trust_code`."""
     if not (directory / WEIGHTS).is_file():
         inner = directory / "model"
         remedy = (
@@ -91,9 +92,8 @@ def load_system(directory: Path) -> System:
             else "`asrtool train` writes EXP_DIR/model"
         )
         raise UserError(f"{directory}: not a model directory, as it has no {WEIGHTS}; {remedy}")
-    config = parse_config(
-        SystemConfig, read_versioned(directory / CONFIG, FORMAT_VERSION), str(directory / CONFIG)
-    )
+    settings = migrate(read_versioned(directory / CONFIG, FORMAT_VERSION))
+    config = parse_config(SystemConfig, settings, str(directory / CONFIG), trust_code=trust_code)
     return assemble(
         config, load_tokenizer(config.tokens, directory), load_weights(directory / WEIGHTS), directory
     )

@@ -22,7 +22,7 @@ def locate(model: str | os.PathLike[str]) -> Path:
     return download(str(model), HUB_FILES)
 
 
-def load_model(model: str | os.PathLike[str]) -> System:
+def load_model(model: str | os.PathLike[str], trust_code: bool = False) -> System:
     """A model directory, a Hugging Face name or folder, or an ESPnet2 experiment directory or checkpoint.
 
     The weights have the precision that they were stored in, until `set_precision`.
@@ -48,7 +48,7 @@ def load_model(model: str | os.PathLike[str]) -> System:
             f"{model}: there is no such model in the folder {path.parent}; "
             "if this is a Hugging Face name, run where no folder has that name"
         )
-    return load_system(path)
+    return load_system(path, trust_code)
 
 
 def files_of(path: Path) -> list[Path]:

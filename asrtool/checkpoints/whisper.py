@@ -44,6 +44,7 @@ def _settings(directory: Path, source: dict[str, Any]) -> Settings:
     languages = generation["lang_to_id"] if generation.get("is_multilingual") else {}
     decoder = stack("decoder", source["max_target_positions"]) | {
         "tied": True,
+        "scale_embedding": False,
         "label_smoothing": 0,
         "max_tokens": source["max_target_positions"] - 4,  # the start and the prompt take the rest
         "prompt": {
@@ -51,6 +52,8 @@ def _settings(directory: Path, source: dict[str, Any]) -> Settings:
             "languages": {name.strip("<|>"): token for name, token in languages.items()},
             "never": generation.get("suppress_tokens") or [],
             "never_first": generation.get("begin_suppress_tokens") or [],
+            "never_from": source["eos_token_id"] + 1,  # languages, tasks and times
+            "no_speech": generation["no_timestamps_token_id"] - 1,
         },
     }
     start, end, frames = (

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from asrtool.config import Config
+from asrtool.models.head import Head
 from asrtool.tensors import Padded, pad
 from asrtool.text.tokens import Tokenizer, Vocabulary
 
@@ -25,11 +26,14 @@ def frames_needed(tokens: Sequence[int]) -> int:
     return len(tokens) + sum(left == right for left, right in pairwise(tokens))
 
 
-class CtcHead(nn.Module):
+class CtcHead(Head):
     def __init__(self, encoder_dim: int, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.blank = vocabulary.blank
         self.classifier = nn.Linear(encoder_dim, vocabulary.size)
+
+    def token_tables(self) -> list[nn.Module]:
+        return [self.classifier]
 
     def forward(self, encoded: Padded) -> Padded:
         """Log-probabilities [B, T, V]."""
@@ -41,7 +45,7 @@ class CtcHead(nn.Module):
         return F.ctc_loss(log_probs, targets.values, encoded.lengths, targets.lengths, self.blank, "none")
 
 
-class SpellingHead(nn.Module):
+class SpellingHead(Head):
     """CTC over letters, for training alone. It shows that a rare token has the sounds of common ones."""
 
     spellings: Tensor  # [V, letters of the longest token], padded with 0, the blank

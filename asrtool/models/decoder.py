@@ -1,14 +1,15 @@
 """What the attention decoders share: the loss, and their part in beam search."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
-from torch import Tensor, nn
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
 
 from asrtool.config import Config, Fraction
+from asrtool.models.head import Head
 from asrtool.tensors import Padded
 from asrtool.text.tokens import Vocabulary
 
@@ -22,6 +23,8 @@ class PromptConfig(Config):
     task: tuple[int, ...] = ()  # they follow the language
     never: tuple[int, ...] = ()
     never_first: tuple[int, ...] = ()
+    never_from: PositiveInt | None = None  # this id and all above it are not text either
+    no_speech: NonNegativeInt | None = None  # what the decoder would write first if nobody speaks
 
     def tokens(self, language: str | None) -> list[int]:
         return [self.languages[language], *self.task] if language and self.languages else list(self.task)
@@ -33,8 +36,12 @@ class DecoderConfig(Config):
     prompt: PromptConfig | None = None
 
 
-class Decoder(nn.Module, ABC):
+class Decoder(Head):
     """A head, and a scorer whose state has `log_probs` [B, K, V]."""
+
+    max_positions: int | None = None  # the most tokens that it reads, with the start and the prompt
+    attention_layers = 1  # how many layers' heads follow one another in its attention maps
+    capturable = True  # whether training may record it as a CUDA graph
 
     def __init__(self, config: DecoderConfig, vocabulary: Vocabulary) -> None:
         super().__init__()

@@ -84,6 +84,8 @@ class JasperEncoder(Encoder):
         wide = NormedConv(widths[-1], config.epilogue_channels[0], config.epilogue_kernel, dilation=2)
         blocks.append(JasperBlock([wide, NormedConv(*config.epilogue_channels, 1)], [], config.dropout))
         self.blocks = Blocks(blocks)
+        margins = config.repeats * config.units * sum(kernel // 2 for kernel in config.kernels)
+        self.context = config.prologue_kernel // 2 + self.stride * (margins + config.epilogue_kernel - 1)
 
     def forward(self, frames: Padded) -> Padded:
         x = self.prologue(frames.lengths, frames.values)

@@ -58,6 +58,11 @@ class Model(nn.Module):
         self.normalizer = Normalizer(config.normalize, bins)
         self.subsampler = config.subsampler.build(bins)
         self.encoder = config.encoder.build(self.subsampler.dim)
+        if self.window and self.max_frames and self.window > self.max_frames:
+            raise UserError(
+                f"model.subsampler pads to {self.window} frames, but model.encoder takes at most "
+                f"{self.max_frames}; lower the window"
+            )
         dim = self.encoder.dim
         self.ctc = CtcHead(dim, vocabulary) if config.ctc else None
         self.speller = SpellingHead(dim) if config.ctc and config.ctc.spelling else None
@@ -78,14 +83,17 @@ class Model(nn.Module):
 
     @property
     def max_frames(self) -> int | None:
-        """The most feature frames that an encoder with a table of positions can take."""
-        encoder = self.config.encoder
-        return (
-            encoder.positions * self.stride if encoder.kind == "transformer" and encoder.positions else None
-        )
+        """The most feature frames that the model takes at once."""
+        limits = (self.subsampler.max_frames, (self.encoder.max_frames or 0) * self.subsampler.stride)
+        return min(filter(None, limits), default=None)
+
+    @property
+    def window(self) -> int | None:
+        """Every utterance is padded to this many feature frames, and costs as much."""
+        return self.subsampler.window or (self.encoder.window or 0) * self.subsampler.stride or None
 
     def has_positions_for(self, frames: int, tokens: int) -> bool:
-        positions = getattr(self.config.decoder, "positions", None)
+        positions = self.decoder.max_positions if self.decoder else None
         return frames <= (self.max_frames or frames) and tokens < (positions or math.inf)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
@@ -109,13 +117,20 @@ class Model(nn.Module):
 
     def encode(self, features: Padded, augment: Callable[[Padded], Padded] | None = None) -> Padded:
         """[B, T, F] -> [B, T', D]. Each utterance must be long enough to give a frame."""
-        if self.max_frames and features.lengths.max() > self.max_frames:
-            raise UserError(f"this model takes at most {self.max_frames} frames at once; cut the audio")
+        limit = self.max_frames
+        if limit and features.values.size(1) > limit and features.lengths.max() > limit:
+            raise UserError(f"this model takes at most {limit} frames at once; cut the audio")
         features = self.normalizer(features)
         values, lengths = augment(features) if augment else features
         return self.encoder(
             self.subsampler(Padded(values.to(next(self.encoder.parameters()).dtype), lengths))
         )
+
+    def no_speech(self, encoded: Padded) -> Tensor | None:
+        """[B]: the probability that nobody speaks, if the decoder has a token to say so."""
+        if not (self.decoder and self.decoder.prompt and self.decoder.prompt.no_speech is not None):
+            return None
+        return self.decoder.start(encoded, 1).log_probs[:, 0, self.decoder.prompt.no_speech].exp()
 
     def losses(self, encoded: Padded, targets: Padded) -> dict[str, Tensor]:
         """Each head's loss and their weighted `loss`, summed over the batch so that batches add up."""

@@ -38,5 +38,6 @@ class PromptedDecoder:
 
     def _suppress(self, state: Any, tokens: tuple[int, ...]) -> Any:
         state.log_probs[..., list(tokens)] = -math.inf
-        state.log_probs[..., self.decoder.vocabulary.end + 1 :] = -math.inf  # languages, tasks and times
+        if self.prompt.never_from:
+            state.log_probs[..., self.prompt.never_from :] = -math.inf
         return state._replace(log_probs=state.log_probs.log_softmax(-1))

@@ -53,6 +53,9 @@ class RnnDecoder(Decoder):
         self.dropout = Dropout(config.dropout)
         self.classifier = nn.Linear(config.dim + encoder_dim, vocabulary.size)
 
+    def token_tables(self) -> list[nn.Module]:
+        return [self.embedding, self.classifier]
+
     def _first(self, keys: Keys, beam: int) -> Recurrence:
         return Recurrence(self.lstm.start(len(keys.mask), beam), self.attention.start(keys, beam))
 

@@ -101,6 +101,8 @@ class RnnLayer(nn.Module):
 
 
 class RnnEncoder(Encoder):
+    capturable = False  # cuDNN launches its kernels itself
+
     def __init__(self, config: RnnEncoderConfig, input_dim: int) -> None:
         layers: list[RnnLayer] = []
         for index in range(config.layers):

@@ -1,6 +1,6 @@
 """Convolutions that turn features [B, T, F] into fewer, wider frames [B, T', dim]."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Literal, TypeVar
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from asrtool.config import Config
 from asrtool.errors import UserError
+from asrtool.models.encoder import Encoder
 from asrtool.models.layers import Blocks, MaskedBatchNorm, TimeConv
 from asrtool.tensors import Padded
 
@@ -63,25 +64,30 @@ def _clear_padding(x: Padded) -> None:
     x.values.detach()[:, shortest:].masked_fill_(~x.mask()[:, shortest:, None, None], 0)
 
 
-class Subsampler(nn.Module):
+def _output_size(stages: Iterable[Stage], size: Size, axis: int) -> Size:
+    for stage in stages:
+        size = stage.output_size(size, axis)
+    return size
+
+
+class Subsampler(Encoder):
     def __init__(self, stages: Sequence[Stage], bins: int) -> None:
-        super().__init__()
-        self.stages = Blocks(stages).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.stride = prod(stage.conv.stride[TIME] * stage.pool for stage in stages)
-        self.dim = self._output_size(bins, FREQUENCY) * (stages[-1].conv.out_channels if stages else 1)
+        super().__init__(
+            _output_size(stages, bins, FREQUENCY) * (stages[-1].conv.out_channels if stages else 1)
+        )
         if self.dim < 1:
             raise UserError(
                 f"model.subsampler leaves nothing of {bins} feature bins; use more, or another kind"
             )
-
-    def _output_size(self, size: Size, axis: int) -> Size:
-        for stage in self.stages:
-            assert isinstance(stage, Stage)
-            size = stage.output_size(size, axis)
-        return size
+        self.stages = Blocks(stages).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.context = 0
+        for stage in stages:
+            ahead = stage.conv.kernel_size[TIME] - 1 - int(stage.conv.padding[TIME]) + stage.pool - 1
+            self.context += ahead * self.stride
+            self.stride *= stage.conv.stride[TIME] * stage.pool
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
-        return self._output_size(lengths, TIME).clamp(min=0)
+        return _output_size(self.stages, lengths, TIME).clamp(min=0)
 
     def forward(self, features: Padded) -> Padded:
         values, lengths = features.zero_padding()[..., None], features.lengths
@@ -101,14 +107,13 @@ class Subsampler(nn.Module):
         )
 
 
-class WhisperSubsampler(nn.Module):
+class WhisperSubsampler(Encoder):
     """Two convolutions over time, after padding with silence to the window that the model was trained on."""
 
-    stride = 2
-
     def __init__(self, bins: int, dim: int, window: int | None) -> None:
-        super().__init__()
-        self.dim, self.window = dim, window
+        super().__init__(dim, stride=2)
+        self.window = self.max_frames = window
+        self.context = None if window else 2  # the padding follows the loudest frame
         self.first, self.second = TimeConv(bins, dim, 3), TimeConv(dim, dim, 3, stride=2)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
@@ -131,7 +136,7 @@ class WhisperSubsampler(nn.Module):
 class WhisperConfig(Config):
     kind: Literal["whisper"] = "whisper"
     dim: PositiveInt = 384
-    window: PositiveInt | None = 3000  # frames; null reads only the audio, and needs fine-tuning for that
+    window: PositiveInt | None = 3000  # frames, and the longest input; null, for fine-tuning, pads nothing
 
     def build(self, bins: int) -> WhisperSubsampler:
         return WhisperSubsampler(bins, self.dim, self.window)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from asrtool.config import Config
+from asrtool.models.head import Head
 from asrtool.models.layers import Dropout, DropoutRate, LstmStack
 from asrtool.tensors import Padded, running_logaddexp
 from asrtool.text.tokens import Vocabulary
@@ -57,7 +58,7 @@ class LastLabels(nn.Module):
         return self.mix(state).relu(), state
 
 
-class TransducerHead(nn.Module):
+class TransducerHead(Head):
     def __init__(self, config: TransducerConfig, encoder_dim: int, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.vocabulary = vocabulary
@@ -76,6 +77,9 @@ class TransducerHead(nn.Module):
         self.durations = config.durations
         if config.durations:
             self.duration = nn.Linear(config.joint_dim, len(config.durations))
+
+    def token_tables(self) -> list[nn.Module]:
+        return [self.embedding, self.classifier]
 
     def project(self, encoded: Padded) -> Tensor:
         """[B, T, J]"""

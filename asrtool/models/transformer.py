@@ -56,7 +56,8 @@ class TransformerEncoderConfig(_StackConfig):
 
 class TransformerDecoderConfig(_StackConfig, DecoderConfig):
     layers: PositiveInt = 6
-    tied: bool = False  # the embedding is also the output layer, and is not scaled
+    tied: bool = False  # the embedding is also the output layer
+    scale_embedding: bool = True  # by the square root of `dim`
 
     def build(self, encoder_dim: int, vocabulary: Vocabulary) -> Decoder:
         return TransformerDecoder(self, encoder_dim, vocabulary)
@@ -112,6 +113,7 @@ class Positions(nn.Module):
 class TransformerEncoder(Encoder):
     def __init__(self, config: TransformerEncoderConfig, input_dim: int) -> None:
         super().__init__(config.dim)
+        self.max_frames = config.positions
         layers = [nn.Linear(input_dim, config.dim), nn.LayerNorm(config.dim)]
         self.input = nn.Sequential(*layers[: ("none", "linear", "normed").index(config.input)])
         if config.input == "none" and input_dim != config.dim:
@@ -147,6 +149,8 @@ class DecodingState(NamedTuple):
 class TransformerDecoder(Decoder):
     def __init__(self, config: TransformerDecoderConfig, encoder_dim: int, vocabulary: Vocabulary) -> None:
         super().__init__(config, vocabulary)
+        self.max_positions, self.attention_layers = config.positions, config.layers
+        self.scale = config.dim**0.5 if config.scale_embedding else 1
         self.embedding = nn.Embedding(vocabulary.size, config.dim)
         # Scaled by sqrt(dim) it then has the size of the positions, which it would otherwise drown.
         nn.init.normal_(self.embedding.weight, std=config.dim**-0.5)
@@ -156,9 +160,11 @@ class TransformerDecoder(Decoder):
         self.positions = Positions(config)
         self.classifier = None if config.tied else nn.Linear(config.dim, vocabulary.size)
 
+    def token_tables(self) -> list[nn.Module]:
+        return [self.embedding, self.classifier] if self.classifier else [self.embedding]
+
     def _embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        scale = self.embedding.embedding_dim**0.5 if self.classifier else 1
-        return self.dropout(self.positions(self.embedding(tokens) * scale, positions))
+        return self.dropout(self.positions(self.embedding(tokens) * self.scale, positions))
 
     def _logits(self, x: Tensor) -> Tensor:
         x = self.norm(x)
@@ -167,7 +173,7 @@ class TransformerDecoder(Decoder):
         logits = F.linear(x, self.embedding.weight)
         if self.embedding.weight.dtype == torch.float32:
             return logits
-        # Whisper's logits are so large that bf16 rounds them to eighths, which decides near ties.
+        # Tied logits can be so large that bf16 rounds them to eighths, which would decide near ties.
         best = logits.topk(min(EXACT_LOGITS, logits.size(-1))).indices
         exact = (self.embedding(best).float() * x[..., None, :]).sum(-1)
         return logits.float().scatter_(-1, best, exact)
