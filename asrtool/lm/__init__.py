@@ -7,9 +7,9 @@ import torch
 
 from asrtool.lm.fusion import NgramScorer
 from asrtool.lm.neural import load_neural
-from asrtool.lm.spelling import has_word_tokens
 from asrtool.lm.units import as_tokens, load_ngrams
 from asrtool.lm.words import WordLm
+from asrtool.text.spelling import has_word_tokens
 
 if TYPE_CHECKING:
     from asrtool.search.beam import Scorer

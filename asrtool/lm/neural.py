@@ -77,6 +77,9 @@ class LstmLm(Decoder):
         self.dropout = Dropout(config.dropout)
         self.classifier = nn.Linear(config.dim, vocabulary.size)
 
+    def token_tables(self) -> list[nn.Module]:
+        return [self.embedding, self.classifier]
+
     def forward(self, encoded: Padded, inputs: Tensor, maps: list[Tensor] | None = None) -> Tensor:
         state, outputs = self.lstm.start(len(inputs), 1), []
         for embedded in self.dropout(self.embedding(inputs)).split(1, 1):

@@ -90,6 +90,10 @@ class Ngrams:
             contexts = self.nodes.suffixes[contexts]
         return found, log_probs + self.nodes.log_probs[found]
 
+    def as_context(self, nodes: np.ndarray) -> np.ndarray:
+        """The part of each n-gram that the next word depends on."""
+        return np.where(nodes < self.ends[-2], nodes, self.nodes.suffixes[nodes])
+
     def score(self, corpus: Corpus) -> np.ndarray:
         """Each word's log-probability after those before it in its sentence. That of <s> is zero."""
         ids, starts = corpus

@@ -14,8 +14,8 @@ from asrtool.data.tables import read_table
 from asrtool.errors import UserError, name_some
 from asrtool.lm.arpa import open_bytes
 from asrtool.lm.ngrams import END, START, UNKNOWN
-from asrtool.lm.spelling import Speller, Spelling
 from asrtool.text.normalize import nfc
+from asrtool.text.spelling import Speller, Spelling
 from asrtool.text.tokens import Tokenizer
 
 log = logging.getLogger(__name__)

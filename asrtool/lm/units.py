@@ -10,8 +10,8 @@ import numpy as np
 from asrtool.errors import UserError, name_some
 from asrtool.lm.arpa import UNSEEN, read_arpa
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
-from asrtool.lm.spelling import Speller, has_word_tokens
 from asrtool.lm.words import WordLm
+from asrtool.text.spelling import Speller, has_word_tokens
 from asrtool.text.tokens import SPACE, WORD_START, Tokenizer
 
 WORDS = "words"
@@ -61,7 +61,7 @@ def load_ngrams(path: Path, tokenizer: Tokenizer) -> TokenNgrams | WordLm:
     elif unit in (None, WORDS):
         if not has_word_tokens(tokenizer):
             _check_spelling(path, ngrams, tokenizer)
-        return WordLm(ngrams)
+        return WordLm(ngrams, tokenizer)
     elif unit != token_unit(tokenizer):
         raise UserError(
             f"{path}: it was made for another model's tokens ({unit}), not this one's "

@@ -8,7 +8,8 @@ import numpy as np
 from asrtool.errors import name_some
 from asrtool.lm.arpa import UNSEEN
 from asrtool.lm.ngrams import END, LN_10, START, Corpus, Ngrams
-from asrtool.lm.spelling import fold, without_punctuation
+from asrtool.text.normalize import bare_words, caseless, fold_case
+from asrtool.text.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -18,29 +19,35 @@ ENOUGH_WORDS_TO_JUDGE = 50
 
 
 class WordLm:
-    def __init__(self, ngrams: Ngrams) -> None:
-        self.ngrams = ngrams
+    def __init__(self, ngrams: Ngrams, tokenizer: Tokenizer) -> None:
+        self.ngrams, self.tokenizer = ngrams, tokenizer
         likeliest_last = np.argsort(ngrams.nodes.log_probs[ngrams.level(1)], kind="stable").tolist()
-        self._ids = {fold(ngrams.words[index]): index for index in likeliest_last}
+        self._ids = {caseless(ngrams.words[index]): index for index in likeliest_last}
         self._ids |= {word: index for index, word in enumerate(ngrams.words)}
         self.unseen = self._ids[UNSEEN]
         self._warned = False
 
     def id_of(self, word: str) -> int:
         """The word as it is written or else in another case; `unseen` if the model has neither."""
-        return self._ids.get(word, self._ids.get(fold(word), self.unseen))
+        return next(
+            (self._ids[form] for form in (word, fold_case(word), caseless(word)) if form in self._ids),
+            self.unseen,
+        )
 
     def split(self, sentence: str) -> list[str]:
         """A word keeps its punctuation only if the model knows it so."""
         return [
             part
             for word in sentence.split()
-            for part in ([word] if self.id_of(word) != self.unseen else without_punctuation(word).split())
+            for part in ([word] if self.id_of(word) != self.unseen else bare_words(word))
         ]
 
     def corpus(self, sentences: Sequence[Sequence[str]]) -> Corpus:
         ids = ([self.id_of(word) for word in words] for words in sentences)
         return Corpus.of(ids, self._ids[START], self._ids[END])
+
+    def score_tokens(self, transcripts: Sequence[Sequence[int]]) -> list[float]:
+        return self.log_probs(list(map(self.tokenizer.decode, transcripts)))
 
     def log_probs(self, sentences: Sequence[str]) -> list[float]:
         """Each sentence's natural log-probability, with its <s> and </s>."""

@@ -1,84 +1,36 @@
 """From a model's heads and the search options to hypotheses."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
-from asrtool.config import Config, Fraction
 from asrtool.errors import UserError
+from asrtool.lm.neural import NeuralLm
 from asrtool.models.model import Model
 from asrtool.models.prompt import PromptedDecoder
 from asrtool.search.beam import Hypothesis, Scorer, Weighted, beam_search, score_transcripts, shortlist_size
 from asrtool.search.ctc import CtcPrefixScorer, greedy_ctc
-from asrtool.search.hotwords import CANDIDATES, HotwordScorer
+from asrtool.search.fusion import NO_FUSION, Fusion
+from asrtool.search.hotwords import CANDIDATES
+from asrtool.search.options import JOINT_CTC_WEIGHT, DecodeConfig  # noqa: F401
 from asrtool.search.surprise import ExcessSurprise
 from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
+from asrtool.search.words import Pruning, ScoredTokens, WordSearch
 from asrtool.tensors import Padded, pad
 
-JOINT_CTC_WEIGHT = 0.3
+RESCORED = 50  # of the word search's transcripts
 DECODER_HOTWORD_SHARE = 0.6  # of the boost, for a decoder alone, which is not bound to account for each frame
 
 Lists = list[list[Hypothesis]]  # each utterance's hypotheses, best first
 Member = tuple[Model, Padded]  # a model of an ensemble, and its encoder's output
 
 
-class DecodeConfig(Config):
-    search: Literal["beam", "greedy", "rescore"] = "beam"
-    beam: int = Field(default=10, ge=1, le=1000)
-    ctc_weight: Fraction | None = None  # JOINT_CTC_WEIGHT, when the model has CTC and another head
-    lm_weight: NonNegativeFloat = 0.3  # of a language model's score, when there is one
-    hotword_boost: NonNegativeFloat = 1  # multiplies the hotwords' bonuses
-    nbest: PositiveInt = 1
-    penalty: float = 0  # added to the score for each token: above zero favours longer output
-    per_token: bool = False  # rank the beam's results by their mean score, not their sum
-    min_length_ratio: Fraction = 0  # tokens to an encoder frame
-    max_length_ratio: PositiveFloat = 1
-    batch_seconds: PositiveFloat = 120
-    piece_seconds: float | None = Field(default=None, ge=1)  # of long audio; `train` fills it in
-    language: str | None = None  # for a model that is told it, as Whisper is; by default it is detected
-
-    @model_validator(mode="after")
-    def _options_agree(self) -> Self:
-        if self.nbest > self.beam:
-            raise ValueError(f"nbest ({self.nbest}) must be at most beam ({self.beam})")
-        if self.min_length_ratio > self.max_length_ratio:
-            raise ValueError("min_length_ratio must be at most max_length_ratio")
-        if self.search == "rescore" and self.per_token:
-            raise ValueError("per_token is for search beam")
-        if self.search == "greedy" and (self.nbest > 1 or self.penalty or self.min_length_ratio):
-            raise ValueError("nbest, penalty and min_length_ratio need a beam; use search beam")
-        return self
-
-
-@dataclass(frozen=True)
-class Fusion:
-    """What a beam search knows beside the model."""
-
-    token_lm: Scorer | None = None
-    word_lm: Callable[[Sequence[Sequence[int]]], list[float]] | None = None  # of whole transcripts
-    hotwords: HotwordScorer | None = None
-    ensemble: tuple[Model, ...] = ()  # the other models
-
-    @property
-    def has_lm(self) -> bool:
-        return self.token_lm is not None or self.word_lm is not None
-
-
-NO_FUSION = Fusion()
-
-
-def _head_weights(model: Model, config: DecodeConfig) -> dict[str, float]:
-    return model.head_weights(JOINT_CTC_WEIGHT if config.ctc_weight is None else config.ctc_weight)
-
-
 def search_weights(model: Model, config: DecodeConfig, ensemble: Sequence[Model] = ()) -> dict[str, float]:
     """Each head's share of a model's score. Options that the models cannot follow are refused."""
-    weights, models = _head_weights(model, config), (model, *ensemble)
-    if config.ctc_weight not in (None, *(_head_weights(each, config).get("ctc", 0) for each in models)):
+    weights, models = config.head_weights(model), (model, *ensemble)
+    if config.ctc_weight not in (None, *(config.head_weights(each).get("ctc", 0) for each in models)):
         heads = "only a CTC head" if model.ctc else "no CTC head"
         raise UserError(f"ctc_weight is {config.ctc_weight}, but this model has {heads}; leave it out")
     if config.search == "rescore" and not all(each.ctc and each.decoder for each in models):
@@ -106,6 +58,68 @@ def search(
     members = [(model, encoded), *zip(fusion.ensemble, others, strict=True)]
     if config.search == "greedy":
         return _greedy(model, encoded, config, weights)
+    if fusion.searches_words(model, config):
+        lists = _word_search(members, config, fusion)
+    else:
+        lists = _label_search(members, config, fusion)
+    return [ranked[: config.nbest] for ranked in lists]
+
+
+def _word_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Lists:
+    """The first model's CTC head makes the lists. The other heads and a token-level LM rescore them."""
+    model, encoded = members[0]
+    assert model.ctc and fusion.lexicon
+    second_pass = len(members) > 1 or len(config.head_weights(model)) > 1 or fusion.token_lm is not None
+    listed = config.model_copy(update={"nbest": max(config.nbest, RESCORED)}) if second_pass else config
+    hotwords = fusion.hotwords and fusion.hotwords.to(torch.device("cpu"))
+    words = WordSearch(fusion.lexicon, listed, Pruning.for_beam(config.beam), hotwords)
+    found = words.finish(words.feed(words.start(len(encoded.lengths)), model.ctc(encoded)))
+    lists = [[Hypothesis(each.tokens, each.score) for each in transcripts] for transcripts in found]
+    if not second_pass:
+        return lists
+    scores = [
+        _second_pass(members, row, transcripts, config, fusion) for row, transcripts in enumerate(found)
+    ]
+    return _rank(lists, torch.cat(scores).tolist())
+
+
+def _second_pass(
+    members: Sequence[Member], row: int, found: list[ScoredTokens], config: DecodeConfig, fusion: Fusion
+) -> Tensor:
+    """The full scores of one utterance's transcripts."""
+    assert fusion.lexicon
+    tokenizer, device = fusion.lexicon.lm.tokenizer, members[0][0].device
+    # Decoders and language models know a text only in the tokens that they were trained on.
+    spelt = (tokenizer.encode(tokenizer.decode(each.tokens)) for each in found)
+    targets = pad([torch.tensor(tokens, dtype=torch.long) for tokens in spelt]).to(device)
+    acoustic, lm, scores = torch.tensor([each[1:] for each in found], device=device).T
+    for place, (model, encoded) in enumerate(members):
+        frames = encoded.values[row, : encoded.lengths[row]]
+        repeated = Padded(frames.expand(len(found), -1, -1), encoded.lengths[row].expand(len(found)))
+        for name, weight in config.head_weights(model).items():
+            first_pass = place == 0 and name == "ctc"
+            log_probs = acoustic if first_pass else _log_probs(model, name, repeated, targets)
+            scores += weight / len(members) * log_probs
+    if fusion.token_lm is not None:
+        by_tokens = _lm_log_probs(fusion.token_lm, repeated, targets, tokenizer.vocabulary.end)
+        lm = torch.lerp(lm, config.lm_weight * by_tokens, config.token_lm_share)
+    return scores + lm
+
+
+def _lm_log_probs(lm: Scorer, encoded: Padded, targets: Padded, end: int) -> Tensor:
+    """[B]. A neural model reads all the tokens at once."""
+    return -lm.losses(targets) if isinstance(lm, NeuralLm) else score_transcripts(lm, encoded, targets, end)
+
+
+def _log_probs(model: Model, name: str, encoded: Padded, targets: Padded) -> Tensor:
+    """[B]: what one head makes of each transcript."""
+    if model.decoder and name == "decoder":
+        return -model.decoder.loss(encoded, targets, smooth=False)
+    return -getattr(model, name).loss(encoded, targets)
+
+
+def _label_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Lists:
+    """A language model over words can only rank the finished hypotheses."""
     word_lm = fusion.word_lm if config.lm_weight else None
     wide = config.model_copy(update={"nbest": config.beam})
     if config.search == "rescore":
@@ -113,14 +127,14 @@ def search(
         lists = _rescore(members, first_pass, config, fusion)
     else:
         lists = _beam(members, wide if word_lm else config, fusion)
-    if word_lm:
-        every = [h for hypotheses in lists for h in hypotheses]
-        scores = (
-            h.score + config.lm_weight * log_prob / (len(h.tokens) + 1 if config.per_token else 1)
-            for h, log_prob in zip(every, word_lm([h.tokens for h in every]), strict=True)
-        )
-        lists = _rank(lists, list(scores))
-    return [ranked[: config.nbest] for ranked in lists]
+    if not word_lm:
+        return lists
+    every = [h for hypotheses in lists for h in hypotheses]
+    scores = (
+        h.score + config.lm_weight * log_prob / (len(h.tokens) + 1 if config.per_token else 1)
+        for h, log_prob in zip(every, word_lm([h.tokens for h in every]), strict=True)
+    )
+    return _rank(lists, list(scores))
 
 
 def _greedy(model: Model, encoded: Padded, config: DecodeConfig, weights: dict[str, float]) -> Lists:
@@ -139,7 +153,7 @@ def _beam(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Li
     model, encoded = members[0]
     max_tokens = _max_tokens(encoded, config)
     for each, _ in members:
-        if each.decoder and each.decoder.max_tokens and "decoder" in _head_weights(each, config):
+        if each.decoder and each.decoder.max_tokens and "decoder" in config.head_weights(each):
             max_tokens = max_tokens.clamp(max=each.decoder.max_tokens)
     min_tokens = (encoded.lengths.double() * config.min_length_ratio).long().minimum(max_tokens)
     return beam_search(
@@ -160,7 +174,7 @@ def _scorers(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) ->
     heads: list[Weighted] = []
     ctcs: list[Weighted] = []
     for model, encoded in members:
-        for name, weight in _head_weights(model, config).items():
+        for name, weight in config.head_weights(model).items():
             weighted = Weighted(_head_scorer(model, name, config), weight / len(members), encoded=encoded)
             (ctcs if name == "ctc" else heads).append(weighted)
     if not ctcs and not any(model.transducer for model, _ in members):
@@ -210,7 +224,7 @@ def _rescore(members: Sequence[Member], lists: Lists, config: DecodeConfig, fusi
         second -= each.decoder.loss(repeated, targets, smooth=False) / len(members)
     for fused in _fused_scorers(config, fusion):
         second += fused.weight * score_transcripts(fused.scorer, repeated, targets, model.vocabulary.end)
-    share = _head_weights(model, config).get("ctc", 0)
+    share = config.head_weights(model).get("ctc", 0)
     pairs = zip(every, second.tolist(), strict=True)
     return _rank(lists, [share * h.score + (1 - share) * score for h, score in pairs])
 

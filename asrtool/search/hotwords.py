@@ -16,8 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asrtool.lm.token_texts import token_texts
 from asrtool.tensors import Padded, reorder
-from asrtool.text.tokens import SPACE, WORD_START, Tokenizer
+from asrtool.text.normalize import MAYBE_SPOKEN_MARK, caseless, punctuation_to_spaces
+from asrtool.text.scripts import HANGUL, UNSPACED
+from asrtool.text.spelling import Speller
+from asrtool.text.tokens import Tokenizer
 
 # A bonus makes up for how little the model expects a phrase, which goes with the log-probability of guessing
 # its tokens. A fixed bonus that lifts a rare name would make a model of a few words write nothing else.
@@ -32,67 +36,30 @@ GAP = b" "  # between words, whether by spaces or by punctuation
 NO_LETTER = b"\xff"  # UTF-8 never has it, so it ends every match
 START = 1  # the node after a gap
 PADDING, OTHER = 0, 1  # symbols: for no byte, and for the bytes that are in no phrase
-# Thai and Lao, Tibetan, Myanmar, Khmer, kana and Chinese characters. Their words have no marked edges.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
-_HANGUL = re.compile("[\u1100-\u11ff\uac00-\ud7a3]")  # Korean joins particles to the end of a name
-_SIGN = re.compile(r"[^\w'%&#@]")
-
-
-def _without_punctuation(text: str) -> str:
-    def replace(sign: re.Match[str]) -> str:
-        return " " if sign[0].isspace() or unicodedata.category(sign[0]).startswith("P") else sign[0]
-
-    return re.sub(" +", " ", _SIGN.sub(replace, text.replace("’", "'")))
 
 
 def fold(text: str, kind: str = "") -> str:
     """The form in which text is matched, for tokens of this kind."""
-    folded = _without_punctuation(text).replace("İ", "i").casefold()
-    return unicodedata.normalize("NFD" if kind == "grapheme" else "NFC", folded)
+    folded = caseless(re.sub(r"\s+", " ", punctuation_to_spaces(text, MAYBE_SPOKEN_MARK)))
+    return unicodedata.normalize("NFD", folded) if kind == "grapheme" else folded
 
 
 def count_tokens(tokenizer: Tokenizer, phrase: str) -> int:
-    """The fewest tokens that spell the phrase in some case, or 0 if none do."""
-
-    def count(*spellings: str) -> int:
-        encoded = {text: tokenizer.encode(text) for text in spellings}
-        return min(
-            (len(ids) for text, ids in encoded.items() if fold(tokenizer.decode(ids)) == fold(text)),
-            default=0,
-        )
-
-    words = _without_punctuation(phrase).split()
-    counts = [count(word.lower(), word.upper(), word.capitalize()) or count(word) for word in words]
-    return sum(counts) if all(counts) else count(phrase, phrase.lower(), phrase.upper())
+    return Speller(tokenizer).count_tokens(phrase)
 
 
 def _spell_tokens(tokenizer: Tokenizer, kind: str) -> list[bytes]:
     """The folded text of each token, which may be part of a character."""
-    pieces = tokenizer.pieces
-    # Byte-level BPE writes the bytes that do not print as U+0100 onwards, and so a space as Ġ.
-    if "Ġ" in pieces and not tokenizer.decode([pieces.index("Ġ")]):
-        hidden = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
-        table = dict(enumerate(hidden, 256))
-        raw = [piece.translate(table).encode("latin-1", "replace") for piece in pieces]
-    elif kind == "word":
-        raw = [f" {piece} ".encode() for piece in pieces]
-    else:
-        raw = [
-            bytes.fromhex(piece[3:5])
-            if re.fullmatch("<0x[0-9A-F]{2}>", piece)
-            else piece.replace(SPACE, " ").replace(WORD_START, " ").encode()
-            for piece in pieces
-        ]
-    texts = (data.decode(errors="surrogateescape") for data in raw)
-    spellings = [fold(text, kind).encode(errors="surrogateescape") for text in texts]
+    spellings = [fold(text, kind).encode(errors="surrogateescape") for text in token_texts(tokenizer)]
     spellings[tokenizer.vocabulary.end] = GAP + NO_LETTER
     return spellings
 
 
 def _pattern(phrase: str) -> bytes:
     """A folded phrase, with the gaps that must be around it."""
-    before = b"" if _UNSPACED.match(phrase[0]) else GAP
-    after = b"" if _UNSPACED.match(phrase[-1]) or _HANGUL.match(phrase[-1]) else GAP
+    before = b"" if re.match(f"[{UNSPACED}]", phrase[0]) else GAP
+    # Korean joins particles to the end of a name.
+    after = b"" if re.match(f"[{UNSPACED}{HANGUL}]", phrase[-1]) else GAP
     return before + phrase.encode() + after
 
 
@@ -177,18 +144,21 @@ class HotwordScorer:
         tables = [torch.from_numpy(x).to(device) for x in (spellings, *_build_tables(trie, symbol_of))]
         return cls(tables[0], tables[1], tables[2], float(trie.earned.max()))
 
+    def to(self, device: torch.device) -> Self:
+        return type(self)(*(x.to(device) for x in (self.spellings, self.moves, self.bonuses)), self.greatest)
+
     def start(self, encoded: Padded, beam: int) -> Tensor:
         return self.moves.new_full((len(encoded.lengths), beam), START)
 
     def score(self, state: Tensor, shortlist: Tensor | None) -> Tensor:
         if shortlist is None:
             shortlist = torch.arange(len(self.spellings), device=state.device).expand(*state.shape, -1)
-        return self._read(state[..., None].expand_as(shortlist), shortlist)[1]
+        return self.read(state[..., None].expand_as(shortlist), shortlist)[1]
 
     def advance(self, state: Tensor, parent: Tensor, token: Tensor) -> Tensor:
-        return self._read(reorder(state, parent), token)[0]
+        return self.read(reorder(state, parent), token)[0]
 
-    def _read(self, nodes: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, nodes: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Where each token leads from its node, and its bonus."""
         nodes, moves = nodes.flatten(), self.moves.flatten()
         edges = self.spellings.index_select(0, tokens.flatten()).T.contiguous()  # [L, tokens]
