@@ -44,17 +44,17 @@ def prep(
     KIND is folder (audio with .txt files beside it), manifest (CSV, TSV or JSON Lines), kaldi, librispeech,
     commonvoice, ksponspeech, aishell, an4 or demo.
     """
-    from asrtool.corpora.corpus import Source
-    from asrtool.corpora.prepare import prepare
+    from asrtool.corpora.corpus import Corpus
+    from asrtool.corpora.prepare import prepare_corpus
     from asrtool.data.audio import ReadOptions
     from asrtool.scoring.rules import drop_punctuation, fold_case
 
-    corpus = Source.at(source, encoding, transcript)
+    corpus = Corpus.at(source, encoding, transcript)
     options = ReadOptions(allow_commands=allow_commands, skip_bad=skip_bad)
     normalize = kind == "commonvoice" if normalize is None else normalize
     # The rules of `score --normalize`, so that what a model learns to write is what is scored.
     rewrite = (lambda text: drop_punctuation(fold_case(text))) if normalize else None
-    for name, utterances in prepare(kind, corpus, data_root, options, split, rewrite).items():
+    for name, utterances in prepare_corpus(kind, corpus, data_root, options, split, rewrite).items():
         counts = [f"{len(utterances)} utterances", f"{len({u.speaker for u in utterances})} speakers"]
         if all(u.duration is not None for u in utterances):
             counts.append(f"{sum(u.duration or 0 for u in utterances) / 3600:.2f} hours")

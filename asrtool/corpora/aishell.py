@@ -1,6 +1,7 @@
 """AISHELL-1: wav/{train,dev,test}/SPEAKER/*.wav and one transcript file."""
 
-from asrtool.corpora.corpus import Sets, Source, report_dropped, walk
+from asrtool.audio.folders import is_audio
+from asrtool.corpora.corpus import Corpus, Sets, report_dropped, walk
 from asrtool.data.datadir import Utterance
 from asrtool.data.tables import read_table
 from asrtool.errors import UserError
@@ -8,16 +9,16 @@ from asrtool.errors import UserError
 TRANSCRIPT = "transcript/aishell_transcript_v0.8.txt"
 
 
-def read(source: Source) -> Sets:
-    root = source.find(TRANSCRIPT, "data_aishell")
-    texts = read_table(root / TRANSCRIPT, source.text_encoding, source.faults)
+def read(corpus: Corpus) -> Sets:
+    root = corpus.find(TRANSCRIPT, "data_aishell")
+    texts = read_table(root / TRANSCRIPT, corpus.text_encoding, corpus.faults)
     folders = [root / "wav" / name for name in ("train", "dev", "test") if (root / "wav" / name).is_dir()]
     if not folders:
         raise UserError(f"{root / 'wav'}: it has no train, dev or test; unpack each S*.tar.gz in it")
     sets: Sets = {folder.name: [] for folder in folders}
     untranscribed = []
     for folder in folders:
-        for path in walk(folder, {".wav"}):
+        for path in filter(is_audio, walk(folder)):
             if path.stem not in texts:
                 untranscribed.append(path.stem)
                 continue

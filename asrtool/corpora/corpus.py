@@ -14,10 +14,6 @@ logger = logging.getLogger(__name__)
 Sets = dict[str, list[Utterance]]
 # The name of the one set of a source that names none.
 UNSPLIT = "all"
-AUDIO_SUFFIXES = frozenset(
-    {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".mp4", ".webm", ".mka", ".mkv"}
-    | {".mov", ".sph", ".pcm", ".aif", ".aiff", ".au", ".caf", ".wma", ".amr", ".3gp"}
-)
 # What people call the three sets.
 SET_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -27,7 +23,7 @@ SET_NAMES = {
 
 
 @dataclass(frozen=True)
-class Source:
+class Corpus:
     path: Path  # absolute
     encoding: str | None  # None: the corpus's own
     transcript: str
@@ -35,7 +31,7 @@ class Source:
     origins: dict[str, Path] = field(default_factory=dict)  # the data directory that a set came from
 
     @classmethod
-    def at(cls, path: Path, encoding: str | None = None, transcript: str = "phonetic") -> "Source":
+    def at(cls, path: Path, encoding: str | None = None, transcript: str = "phonetic") -> "Corpus":
         if not path.exists():
             raise UserError(f"{path.absolute()}: no such file or folder")
         try:
@@ -49,7 +45,7 @@ class Source:
         return self.encoding or "utf-8"
 
     def find(self, marker: str, *folders: str) -> Path:
-        """The source, or else the one of its `folders`, that holds `marker`. All are glob patterns."""
+        """The corpus, or else the one of its `folders`, that holds `marker`. All are glob patterns."""
         if any(self.path.glob(marker)):
             return self.path
         roots = sorted(root for name in folders for root in self.path.glob(name) if any(root.glob(marker)))
@@ -60,7 +56,7 @@ class Source:
         return roots[0]
 
 
-def walk(root: Path, suffixes: Collection[str]) -> Iterator[Path]:
+def walk(root: Path) -> Iterator[Path]:
     """Files at any depth, in order. Links are followed; hidden files, such as macOS's ._a.wav, are not."""
 
     def fail(error: OSError) -> None:
@@ -72,7 +68,7 @@ def walk(root: Path, suffixes: Collection[str]) -> Iterator[Path]:
         seen.add(real)
         folders[:] = [] if repeated else sorted(name for name in folders if not name.startswith("."))
         for name in [] if repeated else sorted(names):
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes:
+            if not name.startswith("."):
                 yield Path(folder, name)
 
 

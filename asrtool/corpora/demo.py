@@ -1,8 +1,8 @@
 """The synthetic corpus in egs/demo/corpus: Kaldi directories whose paths start at that folder."""
 
 from asrtool.corpora import kaldi
-from asrtool.corpora.corpus import Sets, Source
+from asrtool.corpora.corpus import Corpus, Sets
 
 
-def read(source: Source) -> Sets:
-    return kaldi.read(source, base=source.path)
+def read(corpus: Corpus) -> Sets:
+    return kaldi.read(corpus, base=corpus.path)

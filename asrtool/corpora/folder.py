@@ -4,30 +4,22 @@ from collections import defaultdict
 from itertools import takewhile
 from pathlib import Path
 
-from asrtool.corpora.corpus import (
-    AUDIO_SUFFIXES,
-    SET_NAMES,
-    UNSPLIT,
-    Sets,
-    Source,
-    ids_of_files,
-    report_dropped,
-    walk,
-)
+from asrtool.audio.folders import is_audio
+from asrtool.corpora.corpus import SET_NAMES, UNSPLIT, Corpus, Sets, ids_of_files, report_dropped, walk
 from asrtool.data.datadir import Utterance, as_id
 from asrtool.data.tables import read_text
 from asrtool.errors import UserError
 from asrtool.text.normalize import nfc
 
 
-def read(source: Source) -> Sets:
-    texts = _transcripts(source)
+def read(corpus: Corpus) -> Sets:
+    texts = _transcripts(corpus)
     ids = ids_of_files(texts)
-    named = {path: SET_NAMES.get(path.relative_to(source.path).parts[0].lower()) for path in texts}
+    named = {path: SET_NAMES.get(path.relative_to(corpus.path).parts[0].lower()) for path in texts}
     if "train" in named.values() and (strays := [path for path in texts if named[path] is None]):
         raise UserError(f"{strays[0]} is outside the train, dev and test folders; move it into one")
     by_set = all(named.values())
-    speakers = _speakers({path: path.relative_to(source.path).parent.parts[by_set:] for path in texts})
+    speakers = _speakers({path: path.relative_to(corpus.path).parent.parts[by_set:] for path in texts})
     sets: Sets = defaultdict(list)
     for path, text in texts.items():
         utterance = Utterance(ids[path], speakers.get(path, ids[path]), text, audio=str(path))
@@ -35,12 +27,12 @@ def read(source: Source) -> Sets:
     return dict(sets)
 
 
-def _transcripts(source: Source) -> dict[Path, str]:
-    files = list(walk(source.path, AUDIO_SUFFIXES | {".txt"}))
+def _transcripts(corpus: Corpus) -> dict[Path, str]:
+    files = list(walk(corpus.path))
     text_files = {nfc(str(path.with_suffix(""))): path for path in files if path.suffix.lower() == ".txt"}
-    audio_files = [path for path in files if path.suffix.lower() != ".txt"]
+    audio_files = list(filter(is_audio, files))
     if not audio_files:
-        raise UserError(f"{source.path}: it holds no audio files; name a folder of audio and .txt files")
+        raise UserError(f"{corpus.path}: it holds no audio files; name a folder of audio and .txt files")
     texts, used = {}, set()
     for audio in audio_files:
         path = text_files.get(nfc(str(audio.with_suffix("")))) or text_files.get(nfc(str(audio)))
@@ -48,9 +40,9 @@ def _transcripts(source: Source) -> dict[Path, str]:
         try:
             if path is None:
                 raise UserError(f"{audio}: it has no transcript; write one in {audio.stem}.txt beside it")
-            texts[audio] = nfc(read_text(path, source.text_encoding))
+            texts[audio] = nfc(read_text(path, corpus.text_encoding))
         except UserError as error:
-            source.faults.append(str(error))
+            corpus.faults.append(str(error))
     report_dropped(
         [str(path) for path in text_files.values() if path not in used], ".txt files with no audio"
     )

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from asrtool.corpora.corpus import UNSPLIT, Sets, Source, report_dropped, walk
+from asrtool.corpora.corpus import UNSPLIT, Corpus, Sets, report_dropped, walk
 from asrtool.data.datadir import Utterance, as_id
 from asrtool.data.tables import read_lines, read_text
 from asrtool.errors import UserError
@@ -32,47 +32,47 @@ def _without_mark(match: re.Match[str]) -> str:
     return "" if unicodedata.category(match[0]).startswith("P") else match[0]
 
 
-def read(source: Source) -> Sets:
-    roots = [source.path, *sorted(source.path.glob("KsponSpeech*/"))]
+def read(corpus: Corpus) -> Sets:
+    roots = [corpus.path, *sorted(corpus.path.glob("KsponSpeech*/"))]
     scripts = {
         name: path
         for name in SETS
         for pattern in (f"{name}.trn", f"*scripts/{name}.trn", f"KsponSpeech*/*scripts/{name}.trn")
-        for path in source.path.glob(pattern)
+        for path in corpus.path.glob(pattern)
     }
     if scripts:
-        marked = {name: _read_script(source, path, roots) for name, path in scripts.items()}
+        marked = {name: _read_script(corpus, path, roots) for name, path in scripts.items()}
     else:
-        marked = {UNSPLIT: _read_text_files(source)}
-    return {name: _utterances(name, pairs, source.transcript) for name, pairs in marked.items()}
+        marked = {UNSPLIT: _read_text_files(corpus)}
+    return {name: _utterances(name, pairs, corpus.transcript) for name, pairs in marked.items()}
 
 
-def _read_script(source: Source, script: Path, roots: list[Path]) -> list[tuple[Path, str]]:
+def _read_script(corpus: Corpus, script: Path, roots: list[Path]) -> list[tuple[Path, str]]:
     pairs = []
-    for number, line in enumerate(read_lines(script, source.text_encoding), 1):
+    for number, line in enumerate(read_lines(script, corpus.text_encoding), 1):
         name, separator, text = (part.strip() for part in line.partition("::"))
         if separator:
             # Some copies lack the evaluation sets' top folder.
             places = (
                 root / tail for root in roots for tail in (name, name.removeprefix("KsponSpeech_eval/"))
             )
-            pairs.append((next(filter(Path.exists, places), source.path / name), text))
+            pairs.append((next(filter(Path.exists, places), corpus.path / name), text))
         elif name:
-            source.faults.append(f"{script}:{number}: expected 'path.pcm :: transcript'; correct the line")
+            corpus.faults.append(f"{script}:{number}: expected 'path.pcm :: transcript'; correct the line")
     return pairs
 
 
-def _read_text_files(source: Source) -> list[tuple[Path, str]]:
+def _read_text_files(corpus: Corpus) -> list[tuple[Path, str]]:
     pairs = []
-    for audio in walk(source.path, {".pcm"}):
+    for audio in (path for path in walk(corpus.path) if path.suffix.lower() == ".pcm"):
         try:
-            pairs.append((audio, read_text(audio.with_suffix(".txt"), source.encoding or "cp949")))
+            pairs.append((audio, read_text(audio.with_suffix(".txt"), corpus.encoding or "cp949")))
         except FileNotFoundError:
-            source.faults.append(f"{audio}: no .txt file is beside it; add one, or add scripts/train.trn")
+            corpus.faults.append(f"{audio}: no .txt file is beside it; add one, or add scripts/train.trn")
         except UserError as error:
-            source.faults.append(str(error))
-    if not pairs and not source.faults:
-        raise UserError(f"{source.path}: it holds no scripts/train.trn and no .pcm files; unpack the corpus")
+            corpus.faults.append(str(error))
+    if not pairs and not corpus.faults:
+        raise UserError(f"{corpus.path}: it holds no scripts/train.trn and no .pcm files; unpack the corpus")
     return pairs
 
 

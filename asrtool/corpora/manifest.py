@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from asrtool.corpora.corpus import SET_NAMES, UNSPLIT, Sets, Source, ids_of_files
+from asrtool.corpora.corpus import SET_NAMES, UNSPLIT, Corpus, Sets, ids_of_files
 from asrtool.corpora.sheets import Row, read_sheet
 from asrtool.data.datadir import Utterance, as_id
 from asrtool.errors import UserError, name_some
@@ -28,15 +28,15 @@ COLUMNS = {
 }
 
 
-def read(source: Source) -> Sets:
+def read(corpus: Corpus) -> Sets:
     rows = []
-    for path, set_name in _manifests(source.path).items():
-        for number, row in read_sheet(path, source.text_encoding, COLUMNS, source.faults):
+    for path, set_name in _manifests(corpus.path).items():
+        for number, row in read_sheet(path, corpus.text_encoding, COLUMNS, corpus.faults):
             try:
                 audio = _locate(row["audio"], path.parent)
                 rows.append((_set_of(row, set_name), audio, _utterance(row, audio)))
             except UserError as error:
-                source.faults.append(f"{path}:{number}: {error}")
+                corpus.faults.append(f"{path}:{number}: {error}")
     file_ids = ids_of_files({audio for _, audio, _ in rows})
     sets: Sets = defaultdict(list)
     for set_name, audio, utterance in rows:

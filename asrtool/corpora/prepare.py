@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from asrtool.audio import commands
 from asrtool.audio.recordings import file_version
-from asrtool.corpora.corpus import UNSPLIT, Sets, Source
+from asrtool.corpora.corpus import UNSPLIT, Corpus, Sets
 from asrtool.corpora.splits import complete_splits
 from asrtool.data.archives import matrix_shape
 from asrtool.data.audio import ReadOptions, inspect_audio
@@ -28,32 +28,32 @@ logger = logging.getLogger(__name__)
 _SYMBOL = re.compile(r"<[\w-]+>|\[[\w-]+\]")  # such as <noise>: kept as written
 
 
-def prepare(
+def prepare_corpus(
     kind: str,
-    source: Source,
+    corpus: Corpus,
     data_root: Path,
     options: ReadOptions,
     split: bool | None = None,
     normalize: Callable[[str], str] | None = None,
 ) -> Sets:
     """Write `data_root/<set>`, and return the sets. Nothing is written until everything is checked."""
-    sets = import_module(f"asrtool.corpora.{kind}").read(source)
-    sets = {name: _checked(name, utterances, source.faults, options) for name, utterances in sets.items()}
-    settle_faults(source.faults, options.skip_bad)
+    sets = import_module(f"asrtool.corpora.{kind}").read(corpus)
+    sets = {name: _checked(name, utterances, corpus.faults, options) for name, utterances in sets.items()}
+    settle_faults(corpus.faults, options.skip_bad)
     if (empty := [name for name, utterances in sets.items() if not utterances]) or not sets:
         which = f" for {', '.join(empty)}" if sets else ""
-        raise UserError(f"{source.path}: there are no usable utterances{which}; check the corpus")
+        raise UserError(f"{corpus.path}: there are no usable utterances{which}; check the corpus")
     if normalize:
         sets = {name: [_normalized(u, normalize) for u in utterances] for name, utterances in sets.items()}
     if wordless := [u.id for utterances in sets.values() for u in utterances if u.text == ""]:
         logger.warning(f"{len(wordless)} transcripts are empty, which means silence: {name_some(wordless)}")
 
-    origins = dict(source.origins)
+    origins = dict(corpus.origins)
     if (list(sets) == [UNSPLIT] and not origins) if split is None else split:
         sets, donor = complete_splits(sets)
         origins = {name: origins.get(name, origins[donor]) for name in sets} if origins else {}
     for name in sets:
-        check_not_input(data_root / name, source.origins.values())
+        check_not_input(data_root / name, corpus.origins.values())
         claim_output(data_root / name, "prep")
     for name, utterances in sets.items():
         write_derived_dir(data_root / name, utterances, [origins[name]] if origins else [], "prep")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from asrtool.corpora.corpus import AUDIO_SUFFIXES
+from asrtool.audio.folders import AUDIO_SUFFIXES
 from asrtool.data.tables import MOST_LINE_BYTES, read_lines
 from asrtool.errors import UserError
 from asrtool.text.normalize import nfc

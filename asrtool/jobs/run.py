@@ -12,7 +12,7 @@ from typing import Any
 from asrtool.errors import UserError, name_some
 from asrtool.files import exclusive_use
 from asrtool.jobs.launchers import LOCAL, launch, log_path, write_script
-from asrtool.jobs.shards import Batch, Plan, Results, Store
+from asrtool.jobs.shards import Plan, PlannedBatch, Results, Store
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Job(ABC):
         """All that the results depend on: the model, the input and the options."""
 
     @abstractmethod
-    def plan(self, sharded: bool) -> list[Batch]:
+    def plan(self, sharded: bool) -> list[PlannedBatch]:
         """Shards get whole batches, so that their number cannot change a result."""
 
     @abstractmethod

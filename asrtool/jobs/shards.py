@@ -28,15 +28,18 @@ log = logging.getLogger(__name__)
 Results = dict[str, Any]  # utterance id -> anything that JSON holds; None for one that was skipped
 
 
-class Batch(NamedTuple):
+class PlannedBatch(NamedTuple):
     ids: list[str]
     seconds: float
+
+
+Batch = PlannedBatch
 
 
 @dataclass(frozen=True)
 class Plan:
     identity: dict[str, Any]  # all that the results depend on
-    batches: list[Batch]
+    batches: list[PlannedBatch]
     shards: int  # as first asked for
 
     @cached_property
@@ -70,7 +73,9 @@ class Store:
             return None
         try:
             stored = json.loads(self.plan_path.read_bytes())
-            return Plan(stored["identity"], [Batch(*batch) for batch in stored["batches"]], stored["shards"])
+            return Plan(
+                stored["identity"], [PlannedBatch(*batch) for batch in stored["batches"]], stored["shards"]
+            )
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{self.plan_path}: damaged; delete {self.directory} and run again") from None
 
