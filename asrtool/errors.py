@@ -9,6 +9,14 @@ class UserError(Exception):
     """Says where the fault is, its cause and its remedy. Commands print it without a traceback."""
 
 
+class Stopped(BaseException):
+    """A signal stopped the work, which was saved. As with Ctrl-C, `except Exception` lets it through."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
+
+
 def raise_faults(faults: Sequence[str]) -> None:
     """Raise one error that lists the faults, if there are any."""
     if len(faults) == 1:

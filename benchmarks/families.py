@@ -15,7 +15,6 @@ from statistics import median
 import torch
 
 from asrtool.config import load_config
-from asrtool.data.datadir import Utterance
 from asrtool.models.model import Model
 from asrtool.runtime.device import choose_device
 from asrtool.runtime.precision import set_precision
@@ -23,8 +22,8 @@ from asrtool.search.decoding import DecodeConfig, search
 from asrtool.tensors import pad
 from asrtool.text.tokens import Vocabulary
 from asrtool.training.config import ExperimentConfig
-from asrtool.training.dataset import Batch
-from asrtool.training.steps import Stepper
+from asrtool.training.dataset import SpeechBatch
+from asrtool.training.updates import Updater
 
 CONF = Path(__file__).parents[1] / "conf"
 SECONDS, FRAMES, TOKENS = 10, 1000, 35
@@ -48,11 +47,9 @@ def measure(family: str, count: int, device: torch.device) -> tuple[float, float
     torch.manual_seed(0)
     model = Model(config.model, config.features.dim, Vocabulary(size, blank=0, start=2, end=2)).to(device)
     features = pad(list(torch.randn(count, FRAMES, config.features.dim)))
-    batch = Batch(
-        [Utterance("random", "")] * count, features, pad(list(torch.randint(3, size, (count, TOKENS))))
-    )
-    stepper = Stepper(config, model)
-    training = median_seconds(lambda: stepper.step([batch], 1e-6), device)
+    targets = pad(list(torch.randint(3, size, (count, TOKENS))))
+    batch, updater = SpeechBatch(features, targets, config.augment.specaugment), Updater(model, config.train)
+    training = median_seconds(lambda: updater.step([batch], 1e-6), device)
 
     set_precision(model.eval().requires_grad_(False).cpu(), "auto", device)
     ratio = (TOKENS + 0.5) / int(model.output_lengths(torch.tensor([FRAMES])))

@@ -10,7 +10,6 @@ from asrtool import Recognizer
 from asrtool.checkpoints.model_dir import System, SystemConfig
 from asrtool.checkpoints.sources import load_model
 from asrtool.config import parse_config
-from asrtool.data.datadir import Utterance
 from asrtool.models.model import Model
 from asrtool.models.transducer import TransducerConfig, TransducerHead
 from asrtool.runtime.device import choose_dtype
@@ -20,8 +19,8 @@ from asrtool.search.transducer import TransducerPrefixScorer
 from asrtool.tensors import pad
 from asrtool.text.tokens import RESERVED, UnitConfig, UnitTokenizer, Vocabulary
 from asrtool.training.config import ExperimentConfig
-from asrtool.training.dataset import Batch
-from asrtool.training.steps import Stepper
+from asrtool.training.dataset import SpeechBatch
+from asrtool.training.updates import Updater, autocast
 
 FRAMES = 25 * SECONDS  # of the encoder
 PARAKEET_SIZED = {
@@ -108,14 +107,14 @@ def training(directory, device, count):
     model = Model(config.model, config.features.dim, source.model.vocabulary).to(device)
     model.load_state_dict(source.model.state_dict())
     features, targets = (pad(list(tensor)) for tensor in training_batch(count, model.vocabulary.size))
-    batch, stepper = Batch([Utterance("noise", "")] * count, features, targets), Stepper(config, model)
-    with torch.no_grad(), stepper.autocast():
+    batch, updater = SpeechBatch(features, targets), Updater(model, config.train)
+    with torch.no_grad(), autocast(config.train, model.device):
         first_loss = model.eval()(features.to(device), targets.to(device))["loss"].item() / count
     model.train()
     numbers = itertools.count()
 
     def step():
-        assert stepper.step([batch], LEARNING_RATE, next(numbers)), "the loss is not finite"
+        assert updater.step([batch], LEARNING_RATE, next(numbers)), "the loss is not finite"
         return first_loss
 
     return step

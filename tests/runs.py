@@ -76,17 +76,18 @@ class Corpus:
         place = (directory, torch.device("cpu"), ReadOptions())
         return experiment.train(self.settings(*overrides), *data, *place, **options)
 
-    def trainer(self, *overrides, device="cpu"):
+    def task(self, *overrides, device="cpu"):
         import torch
 
         from asrtool.data.audio import ReadOptions
         from asrtool.training.experiment import prepare
-        from asrtool.training.trainer import Trainer
+        from asrtool.training.speech import SpeechTask
 
         settings = self.settings(*overrides)
-        trainer = Trainer(*prepare(settings, self.train, self.dev, torch.device(device), ReadOptions()))
-        trainer.model.normalizer.fit(trainer.train_set.sample_features())
-        return trainer
+        prepared = prepare(settings, self.train, self.dev, torch.device(device), ReadOptions())
+        task = SpeechTask(*prepared, self.config.parent)
+        task.model.normalizer.fit(task.train_set.sample_features())
+        return task
 
 
 @pytest.fixture(scope="session")
@@ -98,6 +99,21 @@ def small_corpus(tmp_path_factory):
 def small_run(small_corpus, tmp_path_factory):
     """The experiment directory of an unbroken run."""
     return small_corpus.fit(tmp_path_factory.mktemp("small_run")).parent
+
+
+def before_step(monkeypatch, wanted, action):
+    """Call `action` once, with the batches of a run's step, counted from 0. Rehearsals have a rate of 0."""
+    from asrtool.training.updates import Updater
+
+    step = Updater.step
+
+    def patched(self, batches, rate, number=0):
+        if rate and number == wanted:
+            monkeypatch.setattr(Updater, "step", step)
+            action(batches)
+        return step(self, batches, rate, number)
+
+    monkeypatch.setattr(Updater, "step", patched)
 
 
 def model_bytes(directory):

@@ -10,8 +10,8 @@ from asrtool.config import load_config
 from asrtool.inference.recognizer import Recognizer
 from asrtool.search.decoding import DecodeConfig, search
 from asrtool.training.config import ExperimentConfig
-from asrtool.training.dataset import Batch
-from asrtool.training.steps import Stepper
+from asrtool.training.dataset import SpeechBatch
+from asrtool.training.updates import Updater
 from tests.runs import EXACT, ROOT, distance
 from tests.tiny import BINS, ENCODERS, HEADS, SUBSAMPLERS, random_frames, targets_of, tiny_model
 
@@ -39,20 +39,21 @@ def no_tf32(monkeypatch):
 def test_each_part_has_the_cpus_loss_and_gradient(small_corpus, subsampler, encoder, head):
     model = tiny_model(head, subsampler=subsampler, encoder=encoder).train()
     on_cpu, on_device = (
-        Stepper(small_corpus.settings(), copy.deepcopy(model).to(x)) for x in ("cpu", DEVICE)
+        Updater(copy.deepcopy(model).to(x), small_corpus.settings("train.cuda_graphs=true").train)
+        for x in ("cpu", DEVICE)
     )
     # Two shapes take turns, so that each is run plainly, recorded as a CUDA graph, and replayed.
     for seed, lengths in enumerate([[64, 41], [48, 48], [64, 50], [48, 44], [45, 64], [41, 48]]):
         features = random_frames(lengths, BINS, garbage=0, seed=seed)
-        batches = [Batch([None] * 2, features, targets_of([[1, 3, 3], [4] * (1 + seed % 2)]))]
+        batches = [SpeechBatch(features, targets_of([[1, 3, 3], [4] * (1 + seed % 2)]))]
         assert on_device.backward(batches) == pytest.approx(on_cpu.backward(batches), rel=1e-4)
         for part in (lambda x: [weight.grad for weight in x.weights], statistics):
             expected, found = (torch.cat([x.flatten().cpu() for x in part(s)]) for s in (on_cpu, on_device))
             assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
-def statistics(stepper):
-    return [buffer for buffer in stepper.buffers if buffer.is_floating_point()]
+def statistics(updater):
+    return [buffer for buffer in updater.buffers if buffer.is_floating_point()]
 
 
 @pytest.mark.parametrize("family", sorted(path.stem for path in (ROOT / "conf").glob("*.yaml")))
@@ -62,11 +63,12 @@ def test_each_family_learns_at_its_published_size_and_default_precision(family):
 
     config = load_config(ExperimentConfig, ROOT / f"conf/{family}.yaml")
     torch.manual_seed(0)
-    stepper = Stepper(config, Model(config.model, config.features.dim, Vocabulary(30, 0, 2, 2)).to(DEVICE))
+    updater = Updater(
+        Model(config.model, config.features.dim, Vocabulary(30, 0, 2, 2)).to(DEVICE), config.train
+    )
     features = random_frames([64, 41], config.features.dim, garbage=0)
-    batch = Batch([None] * 2, features, targets_of([[5, 6, 6], [7]]))
-    stepper.rehearse(batch)
-    losses = [stepper.step([batch], 2e-5)["loss"] for _ in range(4)]
+    batch = SpeechBatch(features, targets_of([[5, 6, 6], [7]]))
+    losses = [updater.step([batch], 2e-5)["loss"] for _ in range(4)]
     assert losses[-1] < losses[0]
 
 

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from asrtool.cli import align, data, decode, feats, import_model, init, lm, plot, prep, score, train, tune
-from asrtool.errors import UserError
+from asrtool.errors import Stopped, UserError
 
 app = typer.Typer(
     help="End-to-end speech recognition in the Kaldi recipe style.",
@@ -46,6 +46,8 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="asrtool")
+    except Stopped as stopped:
+        sys.exit(128 + stopped.signal)
     except UserError as error:
         sys.exit(f"error: {error}")
     except OSError as error:

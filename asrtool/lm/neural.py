@@ -101,7 +101,6 @@ class LstmLm(Decoder):
 class NeuralLm(nn.Module):
     """A scorer, and a model for the trainer."""
 
-    encoder = decoder = None  # the parts of a speech model that the trainer looks for
     silence: Tensor  # stands for the encoder's output, whose precision need not be this model's
 
     def __init__(self, config: NeuralLmConfig, vocabulary: Vocabulary) -> None:
@@ -113,16 +112,12 @@ class NeuralLm(nn.Module):
     def device(self) -> torch.device:
         return self.silence.device
 
-    def recompute_activations(self) -> None:
-        if isinstance(self.network, TransformerLm):
-            self.network.blocks.recompute = True
-
     def losses(self, sentences: Padded) -> Tensor:
         """[B]: each sentence's negative log-probability, with its end."""
         return self.network.loss(Padded(self.silence, sentences.lengths), sentences, smooth=False)
 
-    def forward(self, features: Padded, targets: Padded, augment: None = None) -> dict[str, Tensor]:
-        return {"loss": self.losses(targets).sum()}
+    def forward(self, sentences: Padded) -> dict[str, Tensor]:
+        return {"loss": self.losses(sentences).sum()}
 
     @torch.no_grad()
     def log_prob(self, sentences: Sequence[Sequence[int]]) -> float:

@@ -1,1 +1,1 @@
-"""The one trainer, with its optimisers, schedules, checkpoints and records."""
+"""`fit`, which trains every model; its speech and language-model tasks; optimisers and checkpoints."""

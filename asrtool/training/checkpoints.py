@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from asrtool.checkpoints.migration import migrate
 from asrtool.checkpoints.model_dir import load_weights, save_weights
-from asrtool.config import Settings, check_version, differences, parse_config
+from asrtool.config import Settings, check_version, code_named, differences, parse_config
 from asrtool.errors import UserError
 from asrtool.files import atomic_file
 from asrtool.training.config import TrainConfig
@@ -36,6 +37,8 @@ FREE_KEYS = (
 )
 REMEDY = "train in another directory (in a recipe: --tag NAME), or delete this one to start afresh"
 
+Record = dict[str, float]  # an epoch's line of log.jsonl
+
 
 class RunConfig(Protocol):
     """A speech model's config or a language model's."""
@@ -56,13 +59,24 @@ class Progress:
     skipped: int = 0  # steps of this epoch whose gradient was not finite
     seconds: float = 0  # spent on this epoch
     sums: dict[str, float] = field(default_factory=dict)  # this epoch's losses, and `tokens`
-    history: list[dict[str, float]] = field(default_factory=list)  # a record for each finished epoch
+    history: list[Record] = field(default_factory=list)  # of the finished epochs
     stretches: list[Stretches] = field(default_factory=list)  # of each training utterance, for splicing
 
     def ranking(self, select_by: str) -> list[int]:
         """Finished epochs, best first. Of equals, the later is better."""
         scores = {int(record["epoch"]): record.get(select_by, 0) for record in self.history}
         return sorted(scores, key=lambda n: (math.inf if math.isnan(scores[n]) else scores[n], -n))
+
+    def is_finished(self, settings: TrainConfig) -> bool:
+        since_best = len(self.history) - self.ranking(settings.select_by)[0] if self.history else 0
+        return self.epoch > settings.epochs or since_best >= (settings.patience or math.inf)
+
+    def steps_left(self, epochs: int, steps_an_epoch: int) -> int:
+        return (epochs - self.epoch + 1) * steps_an_epoch - self.step
+
+    def next_epoch(self, record: Record) -> "Progress":
+        history = [*self.history, record]
+        return Progress(self.epoch + 1, 0, self.total_steps, history=history, stretches=self.stretches)
 
 
 @dataclass(frozen=True)
@@ -104,29 +118,41 @@ class Checkpoints:
         for epoch in progress.ranking(self.config.train.select_by)[self.config.train.average :]:
             self._epoch_path(epoch).unlink(missing_ok=True)
 
-    def resume(self, model: nn.Module, optimizers: list[Optimizer]) -> Progress | None:
-        """Load the checkpoint, if there is one. It must be of these settings and this data."""
+    def read_progress(self) -> Progress | None:
+        """Where the checkpoint stands, if there is one. It must be of these settings and this data."""
         if not self.latest.exists():
+            if (self.directory.parent / "model").exists():
+                raise UserError(
+                    f"{self.directory.parent} holds a model but no checkpoint to go on from; {REMEDY}"
+                )
             return None
-        try:
-            contents = torch.load(self.latest, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-            raise UserError(f"{self.latest}: damaged, or not a checkpoint; restore it, or {REMEDY}") from None
+        contents = self._read(mmap=True)
         check_version(self.latest, contents.get("format_version"), FORMAT_VERSION)
         progress = Progress(**contents["progress"])
         self._check_same_run(contents, progress)
+        return progress
+
+    def restore(self, model: nn.Module, optimizers: list[Optimizer]) -> None:
+        contents = self._read(mmap=False)
         model.load_state_dict(contents["model"])
         for optimizer, state in zip(optimizers, contents["optimizers"], strict=True):
             optimizer.load_state_dict(state)
-        return progress
+
+    def _read(self, mmap: bool) -> dict[str, Any]:
+        try:
+            return torch.load(self.latest, map_location="cpu", weights_only=True, mmap=mmap)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+            raise UserError(f"{self.latest}: damaged, or not a checkpoint; restore it, or {REMEDY}") from None
 
     def _check_same_run(self, contents: dict[str, Any], progress: Progress) -> None:
-        run = self.directory.parent
-        if ("features" in contents["config"]) != ("features" in self.config.settings()):
+        run, theirs, ours = self.directory.parent, migrate(contents["config"]), self.config.settings()
+        if ("features" in theirs) != ("features" in ours) or code_named(theirs) != code_named(ours):
             raise UserError(f"{run} holds the run of another kind of model; {REMEDY}")
         # Parsed, so that a key which came with a later release has its default.
-        stored: RunConfig = parse_config(cast(Any, type(self.config)), contents["config"], str(self.latest))
-        for key, (old, new) in differences(stored.settings(), self.config.settings()).items():
+        stored: RunConfig = parse_config(
+            cast(Any, type(self.config)), theirs, str(self.latest), trust_code=True
+        )
+        for key, (old, new) in differences(stored.settings(), ours).items():
             if not key.startswith(FREE_KEYS):
                 raise UserError(f"{run} holds a run with {key} = {old}, not {new}; {REMEDY}")
         accumulate, processes = stored.train.accumulate, contents["processes"]

@@ -23,7 +23,7 @@ class TrainConfig(Config):
     clip: PositiveFloat = 5  # the gradient's greatest norm
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     activation_checkpointing: bool = False
-    cuda_graphs: bool = True  # on a GPU, replay the encoder's and the decoder's passes
+    cuda_graphs: bool = False  # on a GPU, replay the encoder's and the decoder's passes
     dev_unit: Literal["word", "char"] = "word"  # of the dev error rate
     select_by: Literal["dev_loss", "dev_error", "last"] = (
         "dev_loss"  # ranks epochs for `average` and `patience`

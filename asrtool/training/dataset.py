@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.data.datadir import Utterance
 from asrtool.data.parallel import map_utterances
 from asrtool.data.tables import write_table
 from asrtool.errors import UserError, name_some
-from asrtool.features.augment import NoiseMixer
+from asrtool.features.augment import NoiseMixer, SpecAugmentConfig, spec_augment
 from asrtool.features.source import FeatureSource
 from asrtool.tensors import Padded, pad, round_up
 from asrtool.training.splicing import Splicer
@@ -36,15 +36,18 @@ class Example(NamedTuple):
     tokens: np.ndarray
 
 
-class Batch(NamedTuple):
-    utterances: list[Utterance]
+class SpeechBatch(NamedTuple):
     features: Padded  # [B, T, F]
     targets: Padded  # [B, U]
-    filler: bool = False  # counts for nothing: it keeps a rank that has no batch left in step with the others
+    specaugment: SpecAugmentConfig | None = None
 
     def count_tokens(self) -> int:
-        """What summed losses are divided by: the tokens, with an end for each transcript."""
-        return int(self.targets.lengths.sum()) + len(self.utterances)
+        """The tokens, with an end for each transcript."""
+        return int((self.targets.lengths + 1).sum())
+
+    def losses(self, model: nn.Module, device: torch.device) -> dict[str, Tensor]:
+        augment = partial(spec_augment, config=self.specaugment) if self.specaugment else None
+        return model(self.features.to(device), self.targets.to(device), augment)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Dataset:
     dropped: dict[str, str]  # id -> reason
     source: FeatureSource
     noise: NoiseMixer | None = None
+    specaugment: SpecAugmentConfig | None = None
     pin_memory: bool = False
     splicer: Splicer | None = None
 
@@ -71,7 +75,7 @@ class Dataset:
             shapes.append([len(indices) * frames * factor for factor in (1, frames, tokens)])
         return [batches[index] for index in np.unique(np.argmax(shapes, axis=0))]
 
-    def load(self, indices: Sequence[int], seed: Sequence[int] = ()) -> Batch:
+    def load(self, indices: Sequence[int], seed: Sequence[int] = ()) -> SpeechBatch:
         """A pure function of its arguments, so any thread may call it."""
         examples = [self.examples[index] for index in indices]
         random = np.random.default_rng([*seed, *indices])
@@ -90,7 +94,7 @@ class Dataset:
         if self.pin_memory:
             features = features._replace(values=features.values.pin_memory())
         targets = pad([torch.tensor(tokens, dtype=torch.long) for _, tokens in rows], TOKEN_STEP)
-        return Batch([example.utterance for example in examples], features, targets)
+        return SpeechBatch(features, targets, self.specaugment)
 
     def sample_features(self) -> Iterator[Tensor]:
         """Enough utterances for normalisation statistics, drawn from the whole set."""

@@ -1,7 +1,6 @@
 """From a config and two data directories to a model directory."""
 
 import logging
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import numpy as np
 import torch
 
 from asrtool.checkpoints.model_dir import System, save_system
-from asrtool.config import differences
 from asrtool.data.archives import matrix_shape
 from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance, read_data_dir
@@ -17,20 +15,17 @@ from asrtool.errors import UserError
 from asrtool.features.augment import NoiseMixer
 from asrtool.features.source import FeatureSource, match_features, read_settings, with_speeds
 from asrtool.features.spectral import ExternalConfig
-from asrtool.files import exclusive_use
 from asrtool.inference.attention_maps import save_attention
 from asrtool.inference.segmenting import PIECE_SECONDS
 from asrtool.inference.word_times import can_time_words
 from asrtool.models.model import Model
 from asrtool.search.decoding import search_weights
-from asrtool.training.checkpoints import REMEDY, Checkpoints, Progress, RunConfig
 from asrtool.training.config import ExperimentConfig
-from asrtool.training.dataset import Dataset, report_dropped, select_examples
+from asrtool.training.dataset import Dataset, select_examples
 from asrtool.training.finetune import choose_tokens, copy_weights, freeze
-from asrtool.training.loop import Loop
+from asrtool.training.fit import fit
 from asrtool.training.ranks import ALONE, Ranks
-from asrtool.training.records import Records
-from asrtool.training.trainer import Trainer
+from asrtool.training.speech import SpeechTask
 
 log = logging.getLogger(__name__)
 
@@ -46,55 +41,15 @@ def train(
     start: System | None = None,
 ) -> Path:
     """Train in `directory`, going on from its checkpoint if it has one. Returns the model directory."""
-    with exclusive_use(directory) if ranks.leads else nullcontext():
-        ranks.wait()
-        config, system, train_set, dev_set = prepare(config, train_dir, dev_dir, device, options, start)
-        trainer = Trainer(config, system, train_set, dev_set, ranks)
-        checkpoints, progress = open_run(trainer, config, directory)
+    with ranks.holding(directory):
+        task = SpeechTask(*prepare(config, train_dir, dev_dir, device, options, start), directory, ranks)
+        fit(task)
         if ranks.leads:
-            report_dropped(train_set, "train", directory)
-            report_dropped(dev_set, "dev", directory)
-        ranks.wait()
-        place = f"{ranks.size} processes on {device.type}" if ranks.size > 1 else device
-        log.info(
-            f"{sum(weight.numel() for weight in system.model.parameters()):,} parameters, "
-            f"{system.tokenizer.vocabulary.size} tokens; {len(train_set.examples)} training utterances, "
-            f"{sum(train_set.seconds()) / 3600:.2f} h; {place}, {str(trainer.dtype).removeprefix('torch.')}"
-        )
-        if progress is None:
-            if start:
-                log.info(
-                    "before training: dev loss {dev_loss:.3f}, dev error {dev_error:.2f}%".format(
-                        **trainer.evaluate()
-                    )
-                )
-            else:
-                system.model.normalizer.fit(train_set.sample_features())
-            progress = Progress()
-
-        records = Records(directory, config.train) if ranks.leads else None
-        progress = trainer.run(progress, checkpoints, records)
-        if records:
-            system.model.load_state_dict(checkpoints.average(progress))
             added = directory.glob("model/*")  # since an earlier run, as a language model may be
-            save_system(_with_piece_seconds(system, train_set, start), directory / "model", added)
-            records.finish(progress.history)
-            _plot_attention(system, dev_set, config.train.attention_plots, directory / "attention")
+            save_system(_with_piece_seconds(task.system, task.train_set, start), directory / "model", added)
+            _plot_attention(task.system, task.dev_set, config.train.attention_plots, directory / "attention")
         ranks.wait()
     return directory / "model"
-
-
-def open_run(trainer: Loop, config: RunConfig, directory: Path) -> tuple[Checkpoints, Progress | None]:
-    """Restore the trainer from the directory's checkpoint. Without one there is no progress."""
-    fingerprints = {"training": trainer.train_set.fingerprint(), "dev": trainer.dev_set.fingerprint()}
-    checkpoints = Checkpoints(directory / "checkpoints", config, fingerprints, trainer.ranks.size)
-    progress = checkpoints.resume(trainer.model, trainer.optimizers)
-    _check_ranks_agree(trainer.ranks, checkpoints, progress)
-    if progress:
-        log.info("resuming after %d epochs and %d steps", progress.epoch - 1, progress.step)
-    elif (directory / "model").exists():
-        raise UserError(f"{directory} holds a model but no checkpoint to go on from; {REMEDY}")
-    return checkpoints, progress
 
 
 def _with_piece_seconds(system: System, train_set: Dataset, start: System | None) -> System:
@@ -105,18 +60,6 @@ def _with_piece_seconds(system: System, train_set: Dataset, start: System | None
         seconds = max(seconds or PIECE_SECONDS, heard)
     decode = system.config.decode.model_copy(update={"piece_seconds": seconds or heard})
     return replace(system, config=system.config.model_copy(update={"decode": decode}))
-
-
-def _check_ranks_agree(ranks: Ranks, checkpoints: Checkpoints, progress: Progress | None) -> None:
-    """Machines that see other files would plan other steps, and then hang or learn nonsense."""
-    view = {"config": checkpoints.config.settings(), "data": checkpoints.data}
-    views = ranks.gather(view | {"checkpoint": progress and progress.total_steps})
-    for rank, other in enumerate(views):
-        for key in differences(views[0], other):
-            raise UserError(
-                f"rank {rank} and rank 0 differ in {key}; every machine needs the same config and data, "
-                f"and {checkpoints.directory.parent} on a file system that they share"
-            )
 
 
 def prepare(
@@ -162,7 +105,9 @@ def prepare(
     if config.augment.noise:
         noise = NoiseMixer(config.augment.noise, source.audio_config().sample_rate, options)
     limit, pin = config.train.max_seconds, device.type == "cuda"
-    train_set = Dataset(*select_examples(training, source, system, limit), source, noise, pin)
+    train_set = Dataset(
+        *select_examples(training, source, system, limit), source, noise, config.augment.specaugment, pin
+    )
     return config, system, train_set, Dataset(*select_examples(dev, source, system, limit), source)
 
 

@@ -14,7 +14,8 @@ from asrtool.checkpoints.model_dir import System
 from asrtool.checkpoints.sources import load_model
 from asrtool.config import differences, load_config, load_settings
 from asrtool.errors import UserError, name_some
-from asrtool.models.model import Model, is_by_token
+from asrtool.models.head import token_weights
+from asrtool.models.model import Model
 from asrtool.text.tokens import Tokenizer, build_tokenizer
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.optimizers import matching_weights
@@ -104,24 +105,24 @@ def copy_weights(source: System, system: System) -> None:
     if system.tokenizer is source.tokenizer:
         rows = {row: row for row in range(new.size)}
 
-    theirs = source.model.state_dict()
+    theirs, by_token = source.model.state_dict(), token_weights(system.model)
+
+    def fits(name: str, weight: Tensor) -> bool:
+        first = int(name in by_token)  # the first axis that must agree
+        return name in theirs and weight.shape[first:] == theirs[name].shape[first:]
+
     for part, module in system.model.named_children():
         ours = module.state_dict(prefix=f"{part}.")
-        if not all(name in theirs and _fits(name, weight, theirs[name]) for name, weight in ours.items()):
+        if not all(fits(name, weight) for name, weight in ours.items()):
             log.info(f"model.{part} is not the source's, and starts from random weights")
             continue
         if part in HEADS and system.tokenizer is not source.tokenizer:
             log.info(f"model.{part}: {len(rows)} of the {new.size} new tokens keep the source's weights")
         for name, weight in ours.items():
-            if is_by_token(name):
+            if name in by_token:
                 weight[list(rows)] = theirs[name][list(rows.values())].to(weight)
             else:
                 weight.copy_(theirs[name])
-
-
-def _fits(name: str, ours: Tensor, theirs: Tensor) -> bool:
-    skipped = int(is_by_token(name))
-    return ours.shape[skipped:] == theirs.shape[skipped:]
 
 
 def freeze(model: Model, patterns: Sequence[str]) -> None:

@@ -1,34 +1,34 @@
-"""A neural language model's training: text for the loop that trains every model."""
+"""A neural language model's training: the task of predicting text."""
 
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from pydantic import PositiveInt, model_validator
+from torch import Tensor, nn
 
 from asrtool.checkpoints.model_dir import save_weights
 from asrtool.config import write_versioned
 from asrtool.data.batches import shuffled_batches, sorted_batches
 from asrtool.errors import UserError
-from asrtool.features.augment import AugmentConfig
-from asrtool.files import atomic_directory, exclusive_use, write_text
+from asrtool.files import atomic_directory, write_text
 from asrtool.lm import neural
 from asrtool.lm.neural import NeuralLm, NeuralLmConfig
-from asrtool.tensors import pad, round_up
+from asrtool.tensors import Padded, pad, round_up
 from asrtool.text.tokens import Tokenizer
-from asrtool.training.checkpoints import Progress
+from asrtool.training.checkpoints import Record
 from asrtool.training.config import TrainConfig
-from asrtool.training.dataset import TOKEN_STEP, Batch
-from asrtool.training.experiment import open_run
-from asrtool.training.loop import Loop
+from asrtool.training.dataset import TOKEN_STEP
+from asrtool.training.fit import fit
 from asrtool.training.ranks import ALONE, Ranks
-from asrtool.training.records import Records
+from asrtool.training.task import Indices, Task
+from asrtool.training.updates import autocast, mean_losses
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +53,16 @@ class LmTrainConfig(TrainConfig):
 
 class LmExperimentConfig(NeuralLmConfig):
     train: LmTrainConfig = LmTrainConfig()
-    augment: ClassVar = AugmentConfig(specaugment=None)
 
 
-class TextBatch(Batch):
-    """Its features are its targets, and it has no utterances."""
+class TextBatch(NamedTuple):
+    sentences: Padded  # [B, U]
 
     def count_tokens(self) -> int:
-        return int((self.targets.lengths + 1).sum())
+        return int((self.sentences.lengths + 1).sum())
+
+    def losses(self, model: nn.Module, device: torch.device) -> dict[str, Tensor]:
+        return model(self.sentences.to(device))
 
 
 class TextSet:
@@ -74,54 +76,63 @@ class TextSet:
                 raise UserError(f"{fault}; give one sentence a line")
             log.warning("%s, and are left out", fault)
 
-    def largest(self, batches: Sequence[list[int]]) -> list[list[int]]:
-        """The batch with the longest sentence, for which self-attention needs most memory."""
-        return [max(batches, key=lambda indices: max(self.lengths[index] for index in indices))]
-
-    def load(self, indices: Sequence[int], seed: Sequence[int] = ()) -> Batch:
-        tokens = pad([torch.from_numpy(self.sentences[index]).long() for index in indices], TOKEN_STEP)
-        return TextBatch([], tokens, tokens)
+    def load(self, indices: Indices) -> TextBatch:
+        return TextBatch(pad([torch.from_numpy(self.sentences[i]).long() for i in indices], TOKEN_STEP))
 
     def fingerprint(self) -> str:
         return hashlib.sha256(np.concatenate([self.lengths, *self.sentences]).tobytes()).hexdigest()
 
 
-class TextTrainer(Loop):
-    size_key = "train.batch_tokens"
+@dataclass
+class TextTask(Task):
+    config: LmExperimentConfig
+    model: NeuralLm
     train_set: TextSet
     dev_set: TextSet
+    directory: Path
+    ranks: Ranks
+    batch_size_key = "train.batch_tokens"
 
-    def __init__(
-        self, config: LmExperimentConfig, model: NeuralLm, train_set: TextSet, dev_set: TextSet, ranks: Ranks
-    ) -> None:
-        super().__init__(config, model, ranks)
-        self.train_set, self.dev_set, self.batch_tokens = train_set, dev_set, config.train.batch_tokens
-        self.padded = [round_up(length - 1, TOKEN_STEP) + 1 for length in train_set.lengths]
+    def fingerprints(self) -> dict[str, str]:
+        return {"training": self.train_set.fingerprint(), "dev": self.dev_set.fingerprint()}
 
-    def batches(self, epoch: int) -> list[list[int]]:
-        lengths, seed = self.train_set.lengths, self.settings.seed
-        return shuffled_batches(lengths, self.batch_tokens, seed, epoch, self.padded)
+    def start(self, resuming: bool) -> None:
+        log.info(f"{sum(self.train_set.lengths):,} tokens to train on")
+
+    def batches(self, epoch: int) -> list[Indices]:
+        settings, lengths = self.config.train, self.train_set.lengths
+        padded = [round_up(length - 1, TOKEN_STEP) + 1 for length in lengths]
+        return shuffled_batches(lengths, settings.batch_tokens, settings.seed, epoch, padded)
+
+    def dev_batches(self) -> list[Indices]:
+        return sorted_batches(self.dev_set.lengths, self.config.train.batch_tokens)
+
+    def largest(self, batches: Sequence[Indices]) -> list[Indices]:
+        """The batch with the longest sentence, for which self-attention needs most memory."""
+        return [max(batches, key=lambda indices: max(self.train_set.lengths[index] for index in indices))]
+
+    def load(self, indices: Indices, epoch: int) -> TextBatch:
+        return self.train_set.load(indices)
 
     def name(self, index: int) -> str:
         return f"sentence {index + 1}"
 
-    @torch.no_grad()
-    def evaluate(self) -> dict[str, float]:
-        self.model.eval()
-        sums: Counter[str] = Counter()
-        for indices in self.ranks.share(sorted_batches(self.dev_set.lengths, self.batch_tokens)):
-            batch = self.dev_set.load(indices)
-            with self.autocast():
-                loss = self.model(batch.features, batch.targets.to(self.model.device))["loss"]
-            sums.update({"loss": loss.item()}, tokens=batch.count_tokens())
-        means = self.dev_means(sums)
-        return means | {"dev_perplexity": float(np.exp(means["dev_loss"]))}
-
-    def _memory_advice(self, batch: Batch) -> str:
+    def memory_advice(self, indices: Indices) -> str:
+        tokens = sum(self.train_set.lengths[index] for index in indices)
         return (
-            f"with {batch.count_tokens()} tokens; lower train.batch_tokens (now {self.batch_tokens}) "
+            f"with {tokens} tokens; lower train.batch_tokens (now {self.config.train.batch_tokens}) "
             "and raise train.accumulate, or lower train.max_tokens"
         )
+
+    @torch.no_grad()
+    def evaluate(self, batches: Iterable[Indices]) -> Record:
+        sums: Counter[str] = Counter()
+        for batch in map(self.dev_set.load, batches):
+            with autocast(self.config.train, self.model.device):
+                loss = batch.losses(self.model, self.model.device)["loss"]
+            sums.update({"loss": loss.item()}, tokens=batch.count_tokens())
+        means = mean_losses("dev", self.ranks.add_up(sums))
+        return means | {"dev_perplexity": float(np.exp(means["dev_loss"]))}
 
 
 def hold_out(sentences: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -151,25 +162,15 @@ def train_lm(
         raise UserError(f"{directory}: this is a file, or it holds other files; name a new directory")
     train_set = TextSet("training", training, tokenizer, config.train.max_tokens)
     dev_set = TextSet("dev", dev, tokenizer, config.train.max_tokens)
-    with exclusive_use(directory) if ranks.leads else nullcontext():
-        ranks.wait()
+    with ranks.holding(directory):
         torch.manual_seed(config.train.seed)
         model = NeuralLm(config, tokenizer.vocabulary).to(device)
-        trainer = TextTrainer(config, model, train_set, dev_set, ranks)
-        checkpoints, progress = open_run(trainer, config, directory)
-        log.info(
-            f"{sum(weight.numel() for weight in model.parameters()):,} parameters; "
-            f"{sum(train_set.lengths):,} tokens to train on; {device}"
-        )
-        records = Records(directory, config.train) if ranks.leads else None
-        progress = trainer.run(progress or Progress(), checkpoints, records)
-        if records:
-            model.load_state_dict(checkpoints.average(progress))
+        fit(TextTask(config, model, train_set, dev_set, directory, ranks))
+        if ranks.leads:
             with atomic_directory(directory / "model") as scratch:
                 write_versioned(
                     scratch / neural.CONFIG, neural.FORMAT_VERSION, {"model": config.model.settings()}
                 )
                 save_weights(model.state_dict(), scratch / neural.WEIGHTS)
                 write_text(scratch / neural.TOKENS, neural.token_list(tokenizer))
-            records.finish(progress.history)
         ranks.wait()

@@ -11,7 +11,8 @@ from torch.optim import Optimizer
 
 from asrtool.config import Config
 from asrtool.errors import UserError, name_some
-from asrtool.models.model import is_by_token
+from asrtool.models.head import token_weights
+from asrtool.models.model import Model
 from asrtool.runtime.device import choose_dtype
 
 # L-BFGS needs the loss again within a step, and SparseAdam needs sparse gradients.
@@ -81,10 +82,16 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     return x
 
 
-def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
-    """Tables over the vocabulary, and filters of a single channel, do better under AdamW."""
-    is_table = is_by_token(name) or name.startswith("speller.")
-    return weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and not is_table
+def _hidden_matrices(model: nn.Module) -> set[str]:
+    """Tables over the tokens or letters, and filters of a single channel, do better under AdamW."""
+    speller = model.speller if isinstance(model, Model) else None
+    letters = set(speller.parameters() if speller else ())
+    matrices = {
+        name
+        for name, weight in model.named_parameters()
+        if weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and weight not in letters
+    }
+    return matrices - token_weights(model)
 
 
 def matching_weights(model: nn.Module, pattern: str, key: str) -> list[nn.Parameter]:
@@ -109,12 +116,12 @@ def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[Optimize
         for pattern, factor in config.lr_factors.items()
         for weight in matching_weights(model, pattern, "train.optimizer.lr_factors")
     }
+    for_muon = _hidden_matrices(model) if config.kind == "muon" else set()
     alike = defaultdict(list)
     for name, weight in model.named_parameters():
         if weight.requires_grad:
-            by_muon = config.kind == "muon" and _is_hidden_matrix(name, weight)
             decay = config.weight_decay if weight.dim() > 1 else 0
-            alike[by_muon, decay, factors.get(weight, 1)].append(weight)
+            alike[name in for_muon, decay, factors.get(weight, 1)].append(weight)
     groups = defaultdict(list)
     for (by_muon, decay, factor), weights in alike.items():
         groups[by_muon].append({"params": weights, "weight_decay": decay, "factor": factor})

@@ -2,12 +2,13 @@
 
 import logging
 import os
-import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -15,7 +16,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from asrtool.errors import UserError
+from asrtool.errors import Stopped, UserError
+from asrtool.files import exclusive_use
 from asrtool.runtime.device import choose_device
 
 T = TypeVar("T")
@@ -51,6 +53,20 @@ class Ranks:
         sums = torch.tensor(values, dtype=torch.float64)
         dist.all_reduce(sums)
         return sums.tolist()
+
+    def add_up(self, counts: Counter[str]) -> Counter[str]:
+        """Like `total`, where some ranks may lack a key."""
+        totals: Counter[str] = Counter()
+        for own in self.gather(counts):
+            totals.update(own)
+        return totals
+
+    @contextmanager
+    def holding(self, directory: Path) -> Iterator[None]:
+        """Keep other runs out of a directory."""
+        with exclusive_use(directory) if self.leads else nullcontext():
+            self.wait()
+            yield
 
     def wait(self) -> None:
         self.total(0)
@@ -129,7 +145,7 @@ def run_processes(count: int, threads: int, device_name: str, arguments: Sequenc
     try:
         run.main(["--standalone", f"--nproc-per-node={count}", signals, "-m", "asrtool", *arguments])
     except SignalException as stop:
-        sys.exit(128 + stop.sigval)
+        raise Stopped(stop.sigval) from None
     except ChildFailedError as error:
         rank, failure = error.get_first_failure()
         raise UserError(f"rank {rank} ended with status {failure.exitcode}; see the messages above") from None

@@ -8,6 +8,7 @@ from pathlib import Path
 from asrtool.errors import UserError
 from asrtool.files import write_text
 from asrtool.inference.pictures import draw_curves
+from asrtool.training.checkpoints import Record
 from asrtool.training.config import TrainConfig
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class Records:
                 raise UserError("train.tensorboard needs the extra: pip install tensorboard") from None
             self.board = SummaryWriter(str(directory / "tensorboard"))
 
-    def add_epoch(self, history: list[dict[str, float]]) -> None:
+    def add_epoch(self, history: list[Record]) -> None:
         record = history[-1]
         skipped = f", {record['skipped_steps']} steps skipped" if record["skipped_steps"] else ""
         if "dev_error" in record:
@@ -47,17 +48,17 @@ class Records:
                 self.board.add_scalar(name.replace("_", "/", 1), value, record["epoch"])
             self.board.flush()
 
-    def finish(self, history: list[dict[str, float]]) -> None:
+    def finish(self, history: list[Record]) -> None:
         self._write_log(history)
         self._draw(history)
         if self.board:
             self.board.close()
 
-    def _write_log(self, history: list[dict[str, float]]) -> None:
+    def _write_log(self, history: list[Record]) -> None:
         # Written whole from the checkpoint's history, so a crash can neither lose nor repeat a line.
         write_text(self.directory / "log.jsonl", "".join(json.dumps(record) + "\n" for record in history))
 
-    def _draw(self, history: list[dict[str, float]]) -> None:
+    def _draw(self, history: list[Record]) -> None:
         if "dev_error" in history[-1]:  # a language model has no error rate
             draw_curves(history, self.error_name, self.directory / "curves.png")
         self.drawn = time.monotonic()

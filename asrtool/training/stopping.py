@@ -2,17 +2,23 @@
 
 import signal
 import threading
+from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import Self
+from typing import Self, TypeVar
+
+from asrtool.errors import Stopped
+from asrtool.training.ranks import Ranks
+
+T = TypeVar("T")
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 class StopRequest:
-    """Inside its `with` block those signals are only noted, for the loop to act on between steps."""
+    """Inside its `with` block those signals are only noted, to be acted on between steps."""
 
-    def __init__(self) -> None:
-        self.signal = 0
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks, self.signal = ranks, 0
 
     def __enter__(self) -> Self:
         may_handle = threading.current_thread() is threading.main_thread()
@@ -27,3 +33,16 @@ class StopRequest:
         if number == self.signal == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait
         self.signal = number
+
+    def check(self) -> None:
+        """A signal to any rank raises `Stopped` on all."""
+        if any(self.ranks.total(self.signal)):
+            raise Stopped(max(self.ranks.gather(self.signal)))
+
+    def share(self, items: Sequence[T]) -> Iterator[T]:
+        """This rank's items. After a signal the rest are not waited for."""
+        for item in self.ranks.share(items):
+            if self.signal:
+                break
+            yield item
+        self.check()

@@ -1,17 +1,19 @@
 import math
 import re
+import signal
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from asrtool.config import parse_config
-from asrtool.errors import UserError
+from asrtool.errors import Stopped, UserError
 from asrtool.lm import WordLm, load_lm
 from asrtool.lm.neural import NeuralLm, NeuralLmConfig
 from asrtool.tensors import Padded, map_tensors, pad, reorder
-from asrtool.training.language_model import TextTrainer, hold_out
+from asrtool.training.language_model import hold_out
 from tests.lm.arpas import CPU, fused_scores, pieces
+from tests.runs import before_step
 
 MODELS = {
     "transformer": {"kind": "transformer", "layers": 2, "dim": 16, "heads": 2, "feed_forward": 16},
@@ -118,14 +120,8 @@ def test_a_neural_model_learns_and_serves_only_its_tokens(
 
 def test_a_run_that_is_stopped_ends_with_the_same_weights(train, tmp_path, monkeypatch):
     train("whole")
-    step = TextTrainer.step
-
-    def signalled(self, batches, rate, number):
-        self.stop.signal = 15 if number == 3 else self.stop.signal
-        return step(self, batches, rate, number)
-
-    monkeypatch.setattr(TextTrainer, "step", signalled)
-    with pytest.raises(SystemExit):
+    before_step(monkeypatch, 3, lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Stopped):
         train("broken")
     with pytest.raises(UserError, match=r"holds a run with model\.dim = 16"):
         train("broken", "transformer", "--set", "model.dim=8")

@@ -18,7 +18,8 @@ from asrtool.errors import UserError
 from asrtool.files import exclusive_use
 from asrtool.training.checkpoints import Progress
 from asrtool.training.dataset import Dataset
-from asrtool.training.trainer import Trainer
+from asrtool.training.speech import SpeechTask
+from asrtool.training.updates import Updater
 from tests.runs import model_bytes
 
 
@@ -33,7 +34,7 @@ def finished(small_run, tmp_path):
 
 def with_dev_losses(monkeypatch, *losses):
     scores = iter(losses)
-    monkeypatch.setattr(Trainer, "evaluate", lambda self: {"dev_loss": next(scores), "dev_error": 50.0})
+    monkeypatch.setattr(SpeechTask, "evaluate", lambda *_: {"dev_loss": next(scores), "dev_error": 50.0})
 
 
 def test_a_run_learns_and_records_each_epoch(small_run):
@@ -62,7 +63,7 @@ def test_two_epochs_and_then_two_more_are_four(small_corpus, tmp_path, optimizer
 
 
 def test_a_finished_run_trains_no_more(small_corpus, small_run, finished, monkeypatch):
-    monkeypatch.setattr(Trainer, "backward", None)
+    monkeypatch.setattr(Updater, "backward", None)
     small_corpus.fit(finished)
     assert model_bytes(finished) == model_bytes(small_run)
 
@@ -144,7 +145,7 @@ def test_unusable_utterances_are_dropped_and_listed(small_corpus, tmp_path, capl
         "repeats_fit": (0.5, "go " * 6),
         "repeats": (0.5, "go " * 7),
     }
-    assert small_corpus.trainer().model.output_lengths(torch.tensor([48])).item() == 11
+    assert small_corpus.task().model.output_lengths(torch.tensor([48])).item() == 11
     utterances = read_data_dir(small_corpus.audio)[:3]
     for key, (seconds, text) in clips.items():
         soundfile.write(tmp_path / f"{key}.wav", np.zeros(round(seconds * 16000), np.int16), 16000)
@@ -167,14 +168,14 @@ def test_no_usable_utterance_is_an_error(small_corpus, tmp_path):
 
 
 def test_the_largest_batch_comes_before_the_first_step(small_corpus, tmp_path, monkeypatch):
-    sizes, backward = [], Trainer.backward
+    sizes, step = [], Updater.step
 
-    def noting(self, batches, *number):
+    def noting(self, batches, rate, number=0):
         lengths = batches[0].features.lengths
-        sizes.append((bool(number), len(lengths) * int(lengths.max())))
-        return backward(self, batches, *number)
+        sizes.append((rate > 0, len(lengths) * int(lengths.max())))
+        return step(self, batches, rate, number)
 
-    monkeypatch.setattr(Trainer, "backward", noting)
+    monkeypatch.setattr(Updater, "step", noting)
     small_corpus.fit(tmp_path, "train.epochs=1")
     assert sizes == sorted(sizes, key=lambda size: size[0])
     assert max(size for counts, size in sizes if not counts) == max(size for counts, size in sizes if counts)
@@ -185,7 +186,7 @@ def poison(monkeypatch, is_poisoned):
 
     def poisoned(self, indices, seed=()):
         batch = load(self, indices, seed)
-        if seed and any(is_poisoned(utterance.id) for utterance in batch.utterances):
+        if seed and any(is_poisoned(self.examples[index].utterance.id) for index in indices):
             batch.features.values[0, 0, 0] = math.nan
         return batch
 

@@ -10,8 +10,9 @@ import time
 import pytest
 import torch
 
-from asrtool.training.trainer import Trainer
-from tests.runs import finish, model_bytes, run_asrtool, start, wait_until
+from asrtool.errors import Stopped
+from asrtool.training.speech import SpeechTask
+from tests.runs import before_step, finish, model_bytes, run_asrtool, start, wait_until
 
 SAVE_EACH_STEP = "train.checkpoint_minutes=0"
 
@@ -21,24 +22,13 @@ def position(directory):
     return progress["epoch"], progress["step"]
 
 
-def before_call(monkeypatch, method, count, action):
-    original, calls = getattr(Trainer, method), iter(range(1, 1000))
-
-    def patched(*arguments):
-        if next(calls) == count:
-            action()
-        return original(*arguments)
-
-    monkeypatch.setattr(Trainer, method, patched)
-
-
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
 def test_a_signal_saves_and_exits(small_corpus, small_run, tmp_path, monkeypatch, number):
     handler = signal.getsignal(number)
-    before_call(monkeypatch, "step", 2, lambda: signal.raise_signal(number))
-    with pytest.raises(SystemExit) as stopped:
+    before_step(monkeypatch, 1, lambda _: signal.raise_signal(number))
+    with pytest.raises(Stopped) as stopped:
         small_corpus.fit(tmp_path)
-    assert stopped.value.code == 128 + number
+    assert stopped.value.signal == number
     assert position(tmp_path) == (1, 2)
     assert signal.getsignal(number) == handler
     small_corpus.fit(tmp_path)
@@ -46,8 +36,14 @@ def test_a_signal_saves_and_exits(small_corpus, small_run, tmp_path, monkeypatch
 
 
 def test_a_signal_cuts_validation_short_and_it_is_done_again(small_corpus, small_run, tmp_path, monkeypatch):
-    before_call(monkeypatch, "evaluate", 1, lambda: signal.raise_signal(signal.SIGTERM))
-    with pytest.raises(SystemExit):
+    evaluate = SpeechTask.evaluate
+
+    def signalled(self, batches):
+        signal.raise_signal(signal.SIGTERM)
+        return evaluate(self, batches)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(SpeechTask, "evaluate", signalled)
         small_corpus.fit(tmp_path)
     assert not (tmp_path / "log.jsonl").exists()
     small_corpus.fit(tmp_path)
@@ -59,7 +55,7 @@ def test_a_signal_cuts_validation_short_and_it_is_done_again(small_corpus, small
 @pytest.mark.parametrize("room", [0, 100, 30_000])
 def test_a_failed_write_keeps_the_last_checkpoint(small_corpus, small_run, tmp_path, monkeypatch, room):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    before_call(monkeypatch, "step", 3, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1])))
+    before_step(monkeypatch, 2, lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1])))
     try:
         with pytest.raises(OSError) as failed:
             small_corpus.fit(tmp_path, SAVE_EACH_STEP)

@@ -4,16 +4,19 @@ import pytest
 import torch
 
 from asrtool.errors import UserError
+from asrtool.training.fit import fit
 from asrtool.training.optimizers import OPTIMIZERS, Muon, OptimizerConfig, build_optimizers, orthogonalize
 from asrtool.training.schedules import DecayConfig, WarmupConfig
+from asrtool.training.updates import Updater
 from tests.runs import EXACT
 
 
 @pytest.mark.parametrize("kind", sorted(OPTIMIZERS))
 def test_every_optimiser_lowers_the_loss(small_corpus, kind):
-    trainer = small_corpus.trainer(*EXACT, f"train.optimizer={{kind: {kind}}}", "augment.specaugment=null")
-    batches, rate = [trainer.train_set.load([0, 1])], {"adadelta": 1.0}.get(kind, 1e-3)
-    losses = [trainer.step(batches, rate)["loss"] for _ in range(3)]
+    task = small_corpus.task(*EXACT, f"train.optimizer={{kind: {kind}}}", "augment.specaugment=null")
+    updater = Updater(task.model, task.config.train)
+    batches, rate = [task.train_set.load([0, 1])], {"adadelta": 1.0}.get(kind, 1e-3)
+    losses = [updater.step(batches, rate)["loss"] for _ in range(3)]
     assert losses[2] < losses[1] < losses[0]
 
 
@@ -21,12 +24,12 @@ def test_mistakes_in_the_optimiser_are_named(small_corpus):
     with pytest.raises(UserError, match=r"train\.optimizer\.kind.*adamw"):
         small_corpus.settings("train.optimizer.kind=adamv")
     with pytest.raises(UserError, match=r"train\.optimizer\.options.*beta"):
-        small_corpus.trainer("train.optimizer.options={beta: 0.9}")
+        fit(small_corpus.task("train.optimizer.options={beta: 0.9}"))
 
 
 @pytest.mark.parametrize("kind", ["adamw", "muon"])
 def test_each_weight_has_one_optimiser_and_only_matrices_decay(small_corpus, kind):
-    model = small_corpus.trainer().model
+    model = small_corpus.task().model
     optimizers = build_optimizers(model, OptimizerConfig(kind=kind, weight_decay=0.1))
     decays = [(w, g["weight_decay"]) for o in optimizers for g in o.param_groups for w in g["params"]]
     assert sorted(id(weight) for weight, _ in decays) == sorted(map(id, model.parameters()))

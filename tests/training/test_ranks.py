@@ -9,10 +9,11 @@ import sys
 import pytest
 import torch.distributed as dist
 
-from asrtool.errors import UserError
-from asrtool.training import loop, records
+from asrtool.errors import Stopped, UserError
+from asrtool.training import records
+from asrtool.training.fit import plan
 from asrtool.training.ranks import Ranks
-from tests.runs import EXACT, distance, finish, model_bytes, start
+from tests.runs import EXACT, before_step, distance, finish, model_bytes, start
 
 
 def run_rank(ranks, corpus, directory, overrides, meeting, prepare):
@@ -23,6 +24,8 @@ def run_rank(ranks, corpus, directory, overrides, meeting, prepare):
         directory = prepare(directory) or directory
     try:
         corpus.fit(directory, *overrides, ranks=ranks)
+    except Stopped as stopped:
+        sys.exit(128 + stopped.signal)
     except UserError as error:
         meeting.with_name(f"error.{ranks.rank}").write_text(str(error))
         sys.exit(1)
@@ -54,7 +57,7 @@ def test_ranks_have_the_weights_and_the_validation_of_one_process(
     small_corpus, together, tmp_path, size, accumulate, batch_seconds, batches
 ):
     settings = [*EXACT, f"train.batch_seconds={batch_seconds}"]
-    assert len(small_corpus.trainer(*settings).plan(1)) == batches
+    assert len(plan(small_corpus.task(*settings), 1)) == batches
     small_corpus.fit(tmp_path / "one", *settings, f"train.accumulate={size * accumulate}")
     assert together(size, tmp_path / "many", *settings, f"train.accumulate={accumulate}") == ([0] * size, [])
     print("greatest difference:", distance(tmp_path / "many", tmp_path / "one"))
@@ -64,23 +67,12 @@ def test_ranks_have_the_weights_and_the_validation_of_one_process(
     ]
 
 
-def in_second_step(action):
-    step = loop.Loop.step
-
-    def patched(self, batches, rate, number):
-        if number == 1:
-            action(batches)
-        return step(self, batches, rate, number)
-
-    loop.Loop.step = patched
-
-
 def meet_a_nan(_):
-    in_second_step(lambda batches: batches[0].features.values.fill_(math.nan))
+    before_step(pytest.MonkeyPatch(), 1, lambda batches: batches[0].features.values.fill_(math.nan))
 
 
 def get_a_signal(_):
-    in_second_step(lambda batches: signal.raise_signal(signal.SIGUSR1))
+    before_step(pytest.MonkeyPatch(), 1, lambda batches: signal.raise_signal(signal.SIGUSR1))
 
 
 def see_an_empty_disk(directory):

@@ -1,0 +1,149 @@
+"""The task of a speech model: batches of audio, word cuts for splicing, and the dev error rate."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from asrtool.checkpoints.model_dir import System
+from asrtool.data.batches import shuffled_batches, sorted_batches
+from asrtool.models.model import Model
+from asrtool.scoring import error_rate
+from asrtool.search.decoding import DecodeConfig, search
+from asrtool.tensors import Padded
+from asrtool.training.checkpoints import Progress, Record
+from asrtool.training.config import ExperimentConfig
+from asrtool.training.dataset import Dataset, SpeechBatch, report_dropped
+from asrtool.training.ranks import ALONE, Ranks
+from asrtool.training.splicing import Splicer, Stretches, choose_join, cut_at_words, is_time_to_cut
+from asrtool.training.task import Indices, Share, Task
+from asrtool.training.updates import autocast, mean_losses
+
+log = logging.getLogger(__name__)
+
+
+class SpeechTask(Task):
+    config: ExperimentConfig
+    model: Model
+    batch_size_key = "train.batch_seconds"
+
+    def __init__(
+        self,
+        config: ExperimentConfig,
+        system: System,
+        train_set: Dataset,
+        dev_set: Dataset,
+        directory: Path,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        self.config, self.model, self.directory, self.ranks = config, system.model, directory, ranks
+        self.system, self.train_set, self.dev_set = system, train_set, dev_set
+        self.join = choose_join([example.utterance.text or "" for example in train_set.examples])
+
+    def fingerprints(self) -> dict[str, str]:
+        return {"training": self.train_set.fingerprint(), "dev": self.dev_set.fingerprint()}
+
+    def start(self, resuming: bool) -> None:
+        if self.ranks.leads:
+            report_dropped(self.train_set, "train", self.directory)
+            report_dropped(self.dev_set, "dev", self.directory)
+        self.ranks.wait()
+        log.info(
+            f"{len(self.train_set.examples)} training utterances, "
+            f"{sum(self.train_set.seconds()) / 3600:.2f} h; {self.system.tokenizer.vocabulary.size} tokens"
+        )
+        if resuming:
+            return
+        if self.config.init:
+            self.model.eval()
+            scores = self.evaluate(self.ranks.share(self.dev_batches()))
+            log.info(
+                "before training: dev loss %.3f, dev error %.2f%%", scores["dev_loss"], scores["dev_error"]
+            )
+        else:
+            self.model.normalizer.fit(self.train_set.sample_features())
+
+    def start_epoch(self, progress: Progress, share: Share) -> None:
+        splice = self.config.augment.splice
+        if splice and not progress.step and is_time_to_cut(progress.epoch - 1):
+            # An epoch's batches have the shapes whose kernels are ready.
+            progress.stretches = self._cut_at_words(share(self.batches(0)))
+            log.info("cut the training utterances into %d stretches", sum(map(len, progress.stretches)))
+        if splice and progress.stretches:
+            speakers = [example.utterance.speaker for example in self.train_set.examples]
+            splicer = Splicer(splice, self.system, speakers, progress.stretches, self.join)
+            self.train_set = replace(self.train_set, splicer=splicer)
+
+    @torch.no_grad()
+    def _cut_at_words(self, batches: Iterable[Indices]) -> list[Stretches]:
+        """Every training example's stretches, from this rank's batches and the other ranks'."""
+        plain, found = replace(self.train_set, noise=None, splicer=None), {}
+        for indices in batches:
+            features = plain.load(indices).features
+            with autocast(self.config.train, self.model.device):
+                encoded = self.model.encode(features.to(self.model.device))
+                for row, index in enumerate(indices):
+                    own = Padded(encoded.values[row, None], encoded.lengths[row, None])
+                    frames, tokens = plain.examples[index].frames, plain.examples[index].tokens.tolist()
+                    found[index] = cut_at_words(
+                        self.system, own, features.values[row, :frames], tokens, self.join
+                    )
+        found = {index: parts for share in self.ranks.gather(found) for index, parts in share.items()}
+        return [found[index] for index in range(len(found))]
+
+    def batches(self, epoch: int) -> list[Indices]:
+        settings, padded = self.config.train, self.train_set.padded_seconds()
+        return shuffled_batches(
+            self.train_set.seconds(), settings.batch_seconds, settings.seed, epoch, padded
+        )
+
+    def dev_batches(self) -> list[Indices]:
+        return sorted_batches(self.dev_set.seconds(), self.config.train.batch_seconds)
+
+    def largest(self, batches: Sequence[Indices]) -> list[Indices]:
+        return self.train_set.largest(batches)
+
+    def load(self, indices: Indices, epoch: int) -> SpeechBatch:
+        return self.train_set.load(indices, (self.config.train.seed, epoch))
+
+    def name(self, index: int) -> str:
+        return self.train_set.examples[index].utterance.id
+
+    def memory_advice(self, indices: Indices) -> str:
+        settings = self.config.train
+        longest = max((self.train_set.examples[index] for index in indices), key=lambda x: x.frames)
+        remedy = (
+            f"lower train.batch_seconds (now {settings.batch_seconds:g}) and raise train.accumulate"
+            if len(indices) > 1
+            else f"lower train.max_seconds (now {settings.max_seconds:g})"
+        )
+        return (
+            f"with a batch of {len(indices)}, whose longest utterance is {longest.utterance.id} "
+            f"({longest.frames} frames); {remedy}"
+        )
+
+    @torch.no_grad()
+    def evaluate(self, batches: Iterable[Indices]) -> Record:
+        """The losses, and the error rate of greedy search."""
+        decode, device = self.config.decode, self.model.device
+        greedy = DecodeConfig(
+            search="greedy", max_length_ratio=decode.max_length_ratio, language=decode.language
+        )
+        sums: Counter[str] = Counter()
+        texts: list[tuple[str, str]] = []  # reference and hypothesis
+        for indices in batches:
+            batch = self.dev_set.load(indices)
+            with autocast(self.config.train, device):
+                encoded = self.model.encode(batch.features.to(device))
+                losses = self.model.losses(encoded, batch.targets.to(device))
+                found = search(self.model, encoded, greedy)
+            sums.update({name: loss.item() for name, loss in losses.items()}, tokens=batch.count_tokens())
+            for index, ranked in zip(indices, found, strict=True):
+                hypothesis = self.system.tokenizer.decode(ranked[0].tokens if ranked else ())
+                texts.append((self.dev_set.examples[index].utterance.text or "", hypothesis))
+        references, hypotheses = zip(*(pair for own in self.ranks.gather(texts) for pair in own), strict=True)
+        error = error_rate(references, hypotheses, self.config.train.dev_unit)
+        return mean_losses("dev", self.ranks.add_up(sums)) | {"dev_error": error}
