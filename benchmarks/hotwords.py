@@ -15,7 +15,6 @@ from pathlib import Path
 import torch
 
 from asrtool import Recognizer
-from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance
 from asrtool.data.tables import read_table
 from asrtool.inference.tuning import EncodedSet
@@ -45,10 +44,10 @@ def measure(
     recognizer: Recognizer, texts: dict[Path, str], lists: dict[str, list[str]], boosts: list[float]
 ) -> None:
     utterances = [Utterance(path.stem, path.stem, audio=str(path), text=text) for path, text in texts.items()]
-    encoded = EncodedSet.of(recognizer, utterances, recognizer.configure(), ReadOptions())
+    encoded = EncodedSet.of(recognizer.engine(), utterances)
 
     def errors(**options: object) -> int:
-        heard = encoded.transcribe(recognizer.configure(**options))
+        heard = encoded.transcribe(recognizer.engine(**options))
         pair = ([" ".join(words_of(text)) for text in side] for side in (encoded.references.values(), heard))
         return Score("", list(encoded.references), *pair, Rules()).totals.errors
 
@@ -60,7 +59,7 @@ def measure(
 
 if __name__ == "__main__":
     recognizer, data = Recognizer.load(sys.argv[1]), Path(sys.argv[2])
-    boosts = [float(boost) for boost in sys.argv[3:]] or [recognizer.configure().hotword_boost]
+    boosts = [float(boost) for boost in sys.argv[3:]] or [recognizer.engine().options.hotword_boost]
     counts = Counter(words_of(" ".join(read_table(data / "hypotheses/test-clean.ref").values())))
     sets = {
         "test-other": librispeech(data / "LibriSpeech/test-other"),

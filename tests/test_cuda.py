@@ -114,16 +114,19 @@ def test_a_batch_too_large_for_the_gpu_is_halved(small_run, caplog):
     if DEVICE.type != "cuda":
         pytest.skip("needs a GPU's allocator")
     recognizer = Recognizer.load(small_run / "model", "cuda")
-    features, config = [torch.randn(2000, BINS)] * 256, recognizer.configure(search="greedy")
+    clips, options = (
+        [torch.randn(320_000)] * 256,
+        {"search": "greedy", "batch_seconds": 6000, "piece_seconds": 20, "vad": False},
+    )
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_reserved()
-    whole = recognizer.transcribe_features(features, config)
+    whole = recognizer.transcribe(clips, **options)
     needed = torch.cuda.max_memory_allocated() - before
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction((before + needed / 2) / torch.cuda.mem_get_info()[1])
     try:
-        halved = recognizer.transcribe_features(features, config)
+        halved = recognizer.transcribe(clips, **options)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert "halving a batch of 256" in caplog.text

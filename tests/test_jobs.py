@@ -21,7 +21,7 @@ from asrtool.data.batches import deal
 from asrtool.data.datadir import read_data_dir, write_data_dir
 from asrtool.data.tables import read_table
 from asrtool.errors import UserError
-from asrtool.inference.recognizer import Recognizer
+from asrtool.inference.engine import Engine
 from asrtool.jobs import launchers
 from asrtool.jobs.shards import Store
 from tests.runs import finish, run_asrtool, start
@@ -56,13 +56,13 @@ def decoding(small_corpus, small_run):
 @pytest.fixture
 def decoded(monkeypatch):
     """The size of each batch that this process decodes."""
-    sizes, original = [], Recognizer.transcribe_features
+    sizes, original = [], Engine.encode
 
-    def noting(self, features, config):
-        sizes.append(len(features))
-        return original(self, features, config)
+    def noting(self, cuts):
+        sizes.append(len(cuts))
+        return original(self, cuts)
 
-    monkeypatch.setattr(Recognizer, "transcribe_features", noting)
+    monkeypatch.setattr(Engine, "encode", noting)
     return sizes
 
 
@@ -128,14 +128,14 @@ def test_own_scheduler_and_merge(run, decoding, decoded, tmp_path):
 
 
 def decode_until_killed(*arguments):
-    original, batches = Recognizer.transcribe_features, iter(range(2))
+    original, batches = Engine.encode, iter(range(2))
 
     def doomed(*given):
         if next(batches, None) is None:
             os.kill(os.getpid(), signal.SIGKILL)
         return original(*given)
 
-    Recognizer.transcribe_features = doomed
+    Engine.encode = doomed
     run_asrtool(*arguments)
 
 
@@ -269,13 +269,13 @@ def test_a_failed_shard_shows_its_message(run, small_corpus, tmp_path):
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(run, decoding, monkeypatch):
-    expected, encode, most = run(*decoding[:3]), Recognizer.encode, 3
+    expected, encode, most = run(*decoding[:3]), Engine.encode, 3
 
-    def cramped(self, matrices):
-        torch.empty(2**60 if len(matrices) > most else 0, dtype=torch.uint8)
-        return encode(self, matrices)
+    def cramped(self, cuts):
+        torch.empty(2**60 if len(cuts) > most else 0, dtype=torch.uint8)
+        return encode(self, cuts)
 
-    monkeypatch.setattr(Recognizer, "encode", cramped)
+    monkeypatch.setattr(Engine, "encode", cramped)
     assert run(*decoding[:3], "--batch-seconds", 100) == expected
     most = 0
     with pytest.raises(UserError, match=r"out of memory on cpu with one utterance.*lower --beam"):

@@ -19,9 +19,10 @@ from asrtool.cli.model_options import (
     PieceSeconds,
     Precision,
     Shard,
+    TrustCode,
     choose_lm,
 )
-from asrtool.cli.options import AllowCommands, Channel, SkipBad
+from asrtool.cli.options import AllowCommands, Channels, SkipBad, Track
 
 
 def decode(
@@ -41,6 +42,12 @@ def decode(
     lm: Lm = None,
     no_lm: NoLm = False,
     lm_weight: Annotated[float | None, typer.Option(help="Weight of the language model's score.")] = None,
+    word_bonus: Annotated[
+        float | None, typer.Option(help="Added for each word, with a language model over words.")
+    ] = None,
+    token_lm_share: Annotated[
+        float | None, typer.Option(help="With two language models, the share of the one over tokens.")
+    ] = None,
     hotwords: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Favour these words or phrases, one a line.")
     ] = None,
@@ -61,41 +68,56 @@ def decode(
     batch_seconds: Annotated[float | None, typer.Option(help="Audio in a batch, padding included.")] = None,
     piece_seconds: PieceSeconds = None,
     language: Language = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change a key of `decode`, such as beam=4. Repeatable."
+        ),
+    ] = None,
     precision: Precision = "auto",
     device: Device = "auto",
     nj: Nj = 1,
     cmd: Cmd = "local",
     shard: Shard = None,
     merge: Merge = False,
-    channel: Channel = None,
+    channel: Channels = None,
+    track: Track = None,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Transcribe audio of any length, as lines of `id text`.
 
     Search options default to the `decode` section of the model's config, and its tuned.yaml.
     """
     from asrtool.checkpoints.sources import locate
+    from asrtool.config import load_settings
     from asrtool.data.audio import ReadOptions
     from asrtool.files import claim_output
+    from asrtool.inference.inputs import read_inputs
     from asrtool.inference.job import DecodeJob
+    from asrtool.inference.options import DecodeOptions
     from asrtool.inference.recognizer import Recognizer
     from asrtool.inference.writers import Output
     from asrtool.jobs.run import Sharding, run_job
     from asrtool.runtime.device import count_gpus
 
-    output = Output(format, out, channel)
+    output = Output(format, out, channel if isinstance(channel, int) else None)
     # A machine that only submits or merges needs no GPU.
     gpus = count_gpus(device) if cmd == "local" and not merge else 0
     sharding = Sharding(nj, cmd, shard, merge, sys.argv[1:], gpus)
     model = locate(model)
-    recognizer = Recognizer.load(model, device if sharding.works_here else "cpu", precision)
-    config = recognizer.configure(
+    recognizer = Recognizer.load(model, device if sharding.works_here else "cpu", precision, trust_code)
+    engine = recognizer.engine(
+        ReadOptions(channel, allow_commands, skip_bad, track),
+        load_settings(DecodeOptions, None, [text.removeprefix("decode.") for text in overrides or ()]),
         search=search,
         beam=beam,
         ctc_weight=ctc_weight,
         lm=choose_lm(lm, no_lm),
         lm_weight=lm_weight,
+        word_bonus=word_bonus,
+        token_lm_share=token_lm_share,
         hotwords=hotwords,
         hotword_boost=hotword_boost,
         ensemble=ensemble,
@@ -109,8 +131,8 @@ def decode(
         language=language,
         word_times=format != "text",
     )
-    options = ReadOptions(channel, allow_commands, skip_bad)
-    job = DecodeJob(model, recognizer, precision, inputs, config, options, output)
+    utterances = read_inputs(inputs, engine.reader.config, channel)
+    job = DecodeJob(model, precision, engine, utterances, output)
     if out:
         claim_output(out, "decode")
     run_job(job, out, sharding)

@@ -25,7 +25,12 @@ ModelDir = Annotated[
 ]
 Inputs = Annotated[
     list[Path],
-    typer.Argument(metavar="INPUT...", help="Data directories, or audio files (the id is the stem)."),
+    typer.Argument(
+        metavar="INPUT...", help="Data directories, folders of audio, or audio files (the id is the stem)."
+    ),
+]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Let the model import the Python modules that its config names.")
 ]
 Precision = Annotated[str, typer.Option(help="auto (the fastest that loses nothing), fp32, bf16 or int8.")]
 PieceSeconds = Annotated[
@@ -34,10 +39,11 @@ PieceSeconds = Annotated[
 Beam = Annotated[int | None, typer.Option(help="Hypotheses kept at each step.")]
 Language = Annotated[str | None, typer.Option(help="For Whisper, such as en, ko or zh. [default: detected]")]
 Lm = Annotated[
-    Path | None,
+    list[Path] | None,
     typer.Option(
         metavar="PATH",
-        help="What `asrtool lm` wrote, or an ARPA file of words. [default: MODEL/lm.arpa, if any]",
+        help="What `asrtool lm` wrote, or an ARPA file of words. Repeat it to use one over words and one "
+        "over tokens. [default: MODEL/lm.arpa, if any]",
     ),
 ]
 NoLm = Annotated[bool, typer.Option("--no-lm", help="Do without the model's own language model.")]
@@ -58,7 +64,7 @@ Shard = Annotated[
 Merge = Annotated[bool, typer.Option("--merge", help="Only check and join the shards that --shard made.")]
 
 
-def choose_lm(lm: Path | None, no_lm: bool) -> Path | Literal[False] | None:
+def choose_lm(lm: list[Path] | None, no_lm: bool) -> list[Path] | Literal[False] | None:
     if lm and no_lm:
         raise UserError("--lm and --no-lm contradict each other; give one")
-    return False if no_lm else lm
+    return False if no_lm else lm or None

@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from asrtool.cli.model_options import Device, Inputs, ModelDir
-from asrtool.cli.options import AllowCommands, Channel
+from asrtool.cli.model_options import Device, Inputs, ModelDir, TrustCode
+from asrtool.cli.options import AllowCommands, Channel, Track
+from asrtool.cli.overwrite import Overwrite
 from asrtool.errors import UserError, name_some
 
 
@@ -20,34 +21,31 @@ def plot(
     ] = False,
     device: Device = "auto",
     channel: Channel = None,
+    track: Track = None,
     allow_commands: AllowCommands = False,
+    trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw where each head of the decoder attends, and save the weights [heads, tokens, frames]."""
     from asrtool.data.audio import ReadOptions
-    from asrtool.features.source import FeatureSource
-    from asrtool.inference.attention_maps import save_attention
+    from asrtool.files import file_name
+    from asrtool.inference.attention_maps import plot_utterance
+    from asrtool.inference.inputs import read_inputs
     from asrtool.inference.recognizer import Recognizer
+    from asrtool.outputs import OutputFolder
 
-    recognizer = Recognizer.load(model, device, "fp32")
-    system, config, options = recognizer.system, recognizer.configure(), ReadOptions(channel, allow_commands)
-    if system.model.decoder is None:
+    recognizer = Recognizer.load(model, device, "fp32", trust_code)
+    engine = recognizer.engine(ReadOptions(channel, allow_commands, track=track))
+    if engine.system.model.decoder is None:
         raise UserError(f"{model}: this model has no attention decoder, so there are no maps to draw")
-    utterances = {utterance.id: utterance for utterance in recognizer.read_inputs(inputs, channel)}
+    utterances = {utterance.id: utterance for utterance in read_inputs(inputs, engine.reader.config, channel)}
     if missing := [key for key in ids or () if key not in utterances]:
         raise UserError(
             f"--id {name_some(missing)}: not in the input, which has {name_some(list(utterances))}"
         )
-    chosen = [utterances[key] for key in ids or list(utterances)[:count]]
-    planned = (utterance for batch in recognizer.plan(chosen, config, options) for utterance in batch)
-    most = recognizer.limits(config).whole * recognizer.frame_seconds
-    if long := [utterance.id for utterance in planned if (utterance.duration or 0) > most]:
-        raise UserError(
-            f"{name_some(long)}: longer than {most:g} s, the most that this model decodes in one piece; "
-            "cut it with a `segments` file"
-        )
-    for utterance in chosen:
-        features = FeatureSource(system.config.features, options).read(utterance)
-        text = utterance.text if reference else recognizer.transcribe_features([features], config)[0].text
-        if text is None:
-            raise UserError(f"{utterance.id}: --reference needs a data directory with a text file")
-        print(save_attention(system, utterance.id, features, system.targets(text), out))
+    chosen = ids or list(utterances)[:count]
+    folder = OutputFolder(out, "plot", overwrite)
+    folder.check(f"{file_name(key)}.{suffix}" for key in chosen for suffix in ("png", "npy"))
+    with folder.staging() as scratch:
+        pictures = [plot_utterance(engine, utterances[key], reference, scratch) for key in chosen]
+    print(*(out / picture.name for picture in pictures), sep="\n")

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ from typing import Any
 from tqdm import tqdm
 
 from asrtool.checkpoints.sources import files_of
-from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance
+from asrtool.data.parallel import settle_faults
 from asrtool.data.tables import format_table
-from asrtool.errors import name_some
+from asrtool.errors import UserError, name_some
 from asrtool.files import write_text
-from asrtool.inference.recognizer import Recognizer
-from asrtool.inference.request import Request, files_at
+from asrtool.inference.engine import Engine
+from asrtool.inference.inputs import Input
 from asrtool.inference.transcript import Transcript
 from asrtool.inference.writers import Output
 from asrtool.jobs.run import Job
@@ -35,50 +35,51 @@ class DecodeJob(Job):
     product = "text"
 
     def __init__(
-        self,
-        model: Path,
-        recognizer: Recognizer,
-        precision: str,
-        inputs: Sequence[Path],
-        config: Request,
-        options: ReadOptions,
-        output: Output,
+        self, model: Path, precision: str, engine: Engine, utterances: Sequence[Utterance], output: Output
     ) -> None:
         self.started = time.monotonic()
-        self.model, self.recognizer, self.precision = model, recognizer, precision
-        self.config, self.options, self.output, self.out = config, options, output, output.directory
-        self.utterances = {
-            utterance.id: utterance for utterance in recognizer.read_inputs(inputs, options.channel)
-        }
-        output.check(self.utterances.values())
-        self.measured: dict[str, Utterance] = {}  # with true durations, if this process made the plan
+        self.model, self.precision, self.engine = model, precision, engine
+        self.output, self.out = output, output.directory
+        self.utterances = {utterance.id: utterance for utterance in utterances}
+        output.check(utterances)
+        self.measured: dict[str, Input] = {}  # with true durations, if this process made the plan
 
     def identity(self) -> dict[str, Any]:
+        options, reading = self.engine.options, self.engine.reader.options
         return {
             "model": digest_files(files_of(self.model)),
             "input": digest_input(list(self.utterances.values())),
-            "lm": self.config.lm and digest_files(files_at(self.config.lm)),
-            "ensemble": [digest_files(files_of(member)) for member in self.config.ensemble],
-            "options": self.config.settings() | asdict(self.options) | {"precision": self.precision},
+            "lm": [digest_files(files_of(path) or [path]) for path in options.lm],
+            "ensemble": [digest_files(files_of(member)) for member in options.ensemble],
+            "options": options.settings() | asdict(reading) | {"precision": self.precision},
         }
 
     def plan(self, sharded: bool) -> list[Batch]:
-        batches = self.recognizer.plan(list(self.utterances.values()), self.config, self.options)
-        self.measured = {utterance.id: utterance for batch in batches for utterance in batch}
-        padded = self.recognizer.padded_seconds
+        plan = self.engine.plan(list(self.utterances.values()))
+        self._settle(plan.faults.values())
+        batches = [list(batch.values()) for batch in plan.batches]
+        self.measured = {item.id: item for batch in batches for item in batch}
         # Time goes with the padded length, and a batch's first utterance is its longest.
         return [
-            Batch([u.id for u in batch], len(batch) * padded(batch[0].duration or 0)) for batch in batches
+            Batch(
+                [item.id for item in batch], len(batch) * self.engine.padded_seconds(batch[0].duration or 0)
+            )
+            for batch in batches
         ]
 
     def work(self, batches: list[list[str]], journal: Path) -> Iterator[Results]:
-        bar = tqdm(batches, "decode", leave=False, disable=None)
-        utterances = (
-            [self.measured.get(key, self.utterances[key]) for key in batch] for batch in trimming(bar)
-        )
-        decoded = self.recognizer.decode(utterances, self.config, self.options)
-        for batch, transcripts in zip(batches, decoded, strict=True):
-            yield dict.fromkeys(batch) | {key: asdict(transcript) for key, transcript in transcripts.items()}
+        for batch in trimming(tqdm(batches, "decode", leave=False, disable=None)):
+            results = self.engine.transcribe_batch(
+                [self.measured.get(key, self.utterances[key]) for key in batch]
+            )
+            self._settle(result for result in results if isinstance(result, UserError))
+            yield {
+                key: None if isinstance(result, UserError) else asdict(result)
+                for key, result in zip(batch, results, strict=True)
+            }
+
+    def _settle(self, faults: Iterable[UserError]) -> None:
+        settle_faults(list(map(str, faults)), self.engine.reader.options.skip_bad)
 
     def publish(self, results: Results, reused: set[str], store: Path) -> None:
         transcripts = {key: Transcript.of_fields(fields) for key, fields in results.items()}
@@ -89,7 +90,7 @@ class DecodeJob(Job):
             )
         fresh = [transcript for key, transcript in transcripts.items() if key not in reused]
         speed = _report_speed(fresh, time.monotonic() - self.started) if fresh else None
-        nbest = _format_nbest(transcripts) if self.config.nbest > 1 else None
+        nbest = _format_nbest(transcripts) if self.engine.options.nbest > 1 else None
         text = format_table(transcripts)
         if self.out is None and self.output.format == "text":
             print(nbest or text, end="")

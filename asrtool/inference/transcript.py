@@ -63,11 +63,15 @@ class Transcript:
         words = None if plain.words is None else tuple(Word(*word) for word in plain.words)
         return replace(plain, pieces=tuple(Piece(*piece) for piece in plain.pieces), words=words)
 
-    def retimed(self, change: Callable[[float], float]) -> "Transcript":
+    def placed(self, change: Callable[[float], float], channel: int | None) -> "Transcript":
+        """With each time changed, and each word in that channel."""
+
         def move(timed: Any) -> Any:
             return timed._replace(start=change(timed.start), end=change(timed.end))
 
-        words = None if self.words is None else tuple(map(move, self.words))
+        words = (
+            None if self.words is None else tuple(move(word)._replace(channel=channel) for word in self.words)
+        )
         return replace(self, pieces=tuple(map(move, self.pieces)), words=words)
 
 

@@ -3,35 +3,30 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import compress
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
-import torch
 from tqdm import tqdm
 
-from asrtool.checkpoints.model_dir import System
-from asrtool.config import read_yaml
-from asrtool.data.audio import ReadOptions
-from asrtool.data.datadir import Utterance
+from asrtool.config import Settings
+from asrtool.data.audio import DEFAULTS, ReadOptions
+from asrtool.data.datadir import Utterance, read_data_dir
+from asrtool.data.parallel import settle_faults
 from asrtool.errors import UserError
+from asrtool.features.source import match_features
+from asrtool.inference.engine import Encoded, Engine, Segmentation, cuts_of, name_fault
 from asrtool.inference.recognizer import Recognizer
-from asrtool.inference.request import Request
+from asrtool.inference.segmenting import Cut
+from asrtool.inference.transcript import Transcript
 from asrtool.scoring.rules import Rules
 from asrtool.scoring.scores import Score
-from asrtool.search.decoding import JOINT_CTC_WEIGHT, DecodeConfig, search
-from asrtool.tensors import Padded
+from asrtool.search.fusion import Tunable, tunable_weights
 
 log = logging.getLogger(__name__)
 
-GRIDS = {
-    "lm_weight": (0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.3, 1.6, 2),
-    "ctc_weight": (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1),
-    "penalty": (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3),
-}
+NOT_WEIGHTS = ("lm", "hotwords", "ensemble", "language")  # options that a result leaves out
 MOST_ROUNDS = 3
 NOISE = 0.25  # times the root of a count of errors, and at least 1, is a difference that means nothing
 HOPELESS = 4  # times that noise above the best, a walk along a grid stops
@@ -40,7 +35,7 @@ Weights = dict[str, float]
 
 
 def choose_weights(
-    errors_of: Callable[[Weights], int], start: Weights, grids: Mapping[str, Sequence[float]] = GRIDS
+    errors_of: Callable[[Weights], int], start: Weights, grids: Mapping[str, Sequence[float]]
 ) -> Weights:
     """Change one weight at a time until none moves. `errors_of` is asked once for each setting."""
     errors = cache(lambda *values: errors_of(dict(zip(start, values, strict=True))))
@@ -90,94 +85,85 @@ def _settle(found: dict[float, int], default: float) -> float:
     return min(good, key=lambda value: abs(value - default))
 
 
-Piece = tuple[str, int]  # its utterance's id, and its first frame
-
-
 @dataclass(frozen=True)
 class EncodedSet:
     """Utterances that are ready to be searched many times."""
 
-    system: System
     references: dict[str, str]  # by id
-    batches: list[tuple[list[Piece], list[Padded]]]  # the rows, and each model's encoder output
+    segmentations: list[Segmentation]  # in the same order
+    batches: list[Encoded]
 
     @classmethod
-    def of(
-        cls, recognizer: Recognizer, utterances: Sequence[Utterance], request: Request, options: ReadOptions
-    ) -> Self:
-        references: dict[str, str] = {}
-        batches = []
-        for planned in tqdm(
-            recognizer.plan(utterances, request, options), "encode", leave=False, disable=None
-        ):
-            cut = recognizer.cut(planned, request, options)
-            references |= {utterance.id: utterance.text or "" for utterance in planned if utterance.id in cut}
-            spans = [(key, span) for key, (_, found) in cut.items() for span in found]
-            for batch in recognizer.batches([span.stop - span.start for _, span in spans], request):
-                chosen = (spans[index] for index in batch)
-                rows = {(key, span.start): cut[key][0].features(span) for key, span in chosen}
-                rows = dict(compress(rows.items(), recognizer.gives_frames(list(rows.values()), request)))
-                if rows:
-                    batches.append((list(rows), recognizer.encode_by_all(list(rows.values()), request)))
-        return cls(recognizer.system, references, batches)
+    def of(cls, engine: Engine, utterances: Sequence[Utterance]) -> Self:
+        plan, dev = engine.plan(utterances), cls({}, [], [])
+        faults = list(map(str, plan.faults.values()))
+        for batch in tqdm(plan.batches, "encode", leave=False, disable=None):
+            segmentations = engine.cut(list(batch.values()))
+            for place, found in zip(batch, segmentations, strict=True):
+                if isinstance(found, UserError):
+                    faults.append(str(name_fault(utterances[place].id, found)))
+                else:
+                    dev.references[utterances[place].id] = utterances[place].text or ""
+                    dev.segmentations.append(found)
+            dev.batches.extend(map(engine.encode, engine.batches(cuts_of(segmentations))))
+        settle_faults(faults, engine.reader.options.skip_bad)
+        return dev
 
-    def transcribe(self, request: Request) -> list[str]:
-        """In the order of the references."""
-        heard: dict[Piece, str] = {}
-        for pieces, (encoded, *others) in self.batches:
-            lists = search(self.system.model, encoded, request, request.fusion, others)
-            for piece, found in zip(pieces, lists, strict=True):
-                heard[piece] = self.system.tokenizer.decode(found[0].tokens) if found else ""
-        texts: dict[str, list[str]] = {key: [] for key in self.references}
-        for (key, _), text in sorted(heard.items()):
-            texts[key] += text.split()
-        return [" ".join(words) for words in texts.values()]
+    def transcribe(self, engine: Engine) -> list[str]:
+        """In the order of the references. The engine has the models that encoded the set."""
+        heard: dict[Cut, Transcript] = {}
+        for encoded in self.batches:
+            heard.update(zip(encoded.cuts, engine.search(encoded), strict=True))
+        return [str(engine.join(segmentation, heard)) for segmentation in self.segmentations]
 
 
-@torch.inference_mode()
 def tune(
     recognizer: Recognizer,
-    utterances: Sequence[Utterance],
-    request: Request,
-    fixed: Sequence[str],
-    rules: Rules,
-    options: ReadOptions,
-) -> Weights:
-    """The best values of the weights that this search has, apart from the `fixed` ones."""
-    start = {"lm_weight": request.lm_weight} if request.fusion.has_lm else {}
-    models = (recognizer.system.model, *request.fusion.ensemble)
-    if any(model.ctc and (model.decoder or model.transducer) for model in models):
-        start["ctc_weight"] = JOINT_CTC_WEIGHT if request.ctc_weight is None else request.ctc_weight
-    start["penalty"] = request.penalty
-    start = {name: value for name, value in start.items() if name not in fixed}
-    if not start:
-        return {}
-    dev = EncodedSet.of(recognizer, utterances, request, options)
-    rates = {}
+    dev_dir: Path,
+    reading: ReadOptions = DEFAULTS,
+    unit: Literal["word", "char"] = "word",
+    most: int = 500,
+    **options: Any,
+) -> Settings:
+    """The settings for tuned.yaml, from at most `most` utterances.
 
-    def errors_of(weights: Weights) -> int:
-        heard = dev.transcribe(request.model_copy(update=weights))
+    `options` are those of `Recognizer.engine`. A weight among them is kept, and the others are tuned.
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    if given.get("search") == "greedy":
+        raise UserError("--search greedy has no weights to tune; use beam or rescore")
+    dev, config = read_data_dir(dev_dir, need_text=True), recognizer.system.config
+    count = min(most, len(dev))
+    dev = [dev[index * len(dev) // count] for index in range(count)]
+    dev = match_features(dev_dir, dev, config.features, reading.channel)
+    # From the config's weights and not from an earlier result, so that tuning again gives the same.
+    search = {"search": "beam"} if config.decode.search == "greedy" else {}
+    engine = recognizer.engine(reading, tuned=False, **search | given)
+    weights = tunable_weights(engine.system.model, engine.options, engine.fusion)
+    free = {name: weight for name, weight in weights.items() if name not in given}
+    kept = {name: value for name, value in given.items() if name not in NOT_WEIGHTS}
+    return search | kept | (_search_weights(engine, dev, free, Rules(unit, normalize=True)) if free else {})
+
+
+def _search_weights(
+    engine: Engine, utterances: Sequence[Utterance], weights: Mapping[str, Tunable], rules: Rules
+) -> Weights:
+    dev, rates = EncodedSet.of(engine, utterances), {}
+
+    def errors_of(tried: Weights) -> int:
+        heard = dev.transcribe(replace(engine, options=engine.options.model_copy(update=tried)))
         totals = Score("", list(dev.references), list(dev.references.values()), heard, rules).totals
-        rates[tuple(weights.values())] = totals.rate
-        log.info(_row([*(f"{value:g}" for value in weights.values()), totals.errors, f"{totals.rate:.2f}"]))
+        rates[tuple(tried.values())] = totals.rate
+        log.info(_row([*(f"{value:g}" for value in tried.values()), totals.errors, f"{totals.rate:.2f}"]))
         return totals.errors
 
-    log.info(_row([*start, "errors", f"%{rules.label}"]))
-    chosen = choose_weights(errors_of, start)
-    before, after = (rates[tuple(weights.values())] for weights in (start, chosen))
+    log.info(_row([*weights, "errors", f"%{rules.label}"]))
+    start = {name: weight.start for name, weight in weights.items()}
+    chosen = choose_weights(errors_of, start, {name: weight.grid for name, weight in weights.items()})
+    before, after = (rates[tuple(values.values())] for values in (start, chosen))
     log.info(f"%{rules.label} {before:.2f} -> {after:.2f} on {len(dev.references)} utterances")
     return chosen
 
 
-def check_output(path: Path) -> None:
-    """Only an earlier result is written over, and never a config."""
-    if not path.exists():
-        return
-    with suppress(UserError):
-        if path.is_file() and read_yaml(path).keys() <= DecodeConfig.model_fields.keys():
-            return
-    raise UserError(f"{path}: this holds more than search weights, and it would be lost; name a new file")
-
-
 def _row(cells: Sequence[object]) -> str:
-    return "".join(f"{cell:>12}" for cell in cells)
+    return "".join(f"{cell:>15}" for cell in cells)

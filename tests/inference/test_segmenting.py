@@ -12,9 +12,9 @@ import torch
 from asrtool import Recognizer, UserError
 from asrtool.checkpoints.model_dir import System, SystemConfig, load_system, save_system
 from asrtool.config import parse_config
-from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import Utterance, read_data_dir, write_data_dir
 from asrtool.models.model import Model
+from asrtool.tensors import pad
 from asrtool.text.tokens import build_tokenizer
 from tests.tiny import ENCODERS, HEADS
 from tests.tones import RATE, WORD_SECONDS, speak, text_of, tone_system
@@ -96,8 +96,8 @@ def test_a_file_its_segments_and_its_features_give_the_recordings_times(command,
 
 def test_a_faster_copy_has_the_recordings_times(tones, talk):
     utterance = Utterance("u", "u", audio=str(talk[1]), speed=1.02)
-    [found] = tones.decode([[utterance]], tones.configure(word_times=True), ReadOptions())
-    assert_times(found["u"].words, talk[2])
+    [found] = tones.engine(word_times=True).transcribe_batch([utterance])
+    assert_times(found.words, talk[2])
 
 
 def test_shards_keep_the_times_and_a_new_text_takes_old_ones_away(command, talk, tmp_path):
@@ -114,8 +114,10 @@ def test_shards_keep_the_times_and_a_new_text_takes_old_ones_away(command, talk,
 
 
 def test_no_batch_of_pieces_is_larger_than_asked(tones, talk, monkeypatch):
-    sizes, encode = [], tones.encode
-    monkeypatch.setattr(tones, "encode", lambda x: sizes.append(len(x) * max(map(len, x))) or encode(x))
+    sizes, encode = [], tones.system.model.encode
+    monkeypatch.setattr(
+        tones.system.model, "encode", lambda x: sizes.append(len(x.lengths) * x.lengths.max()) or encode(x)
+    )
     assert tones.transcribe(talk[1], piece_seconds=5, batch_seconds=12).text == text_of(talk[2])
     assert 600 < max(sizes) <= 1200
 
@@ -137,12 +139,12 @@ def test_a_model_with_a_window_hears_all_of_the_audio(count, windowed):
     assert all(b.start == a.end <= a.start + 3 for a, b in zip(found.pieces, found.pieces[1:], strict=False))
     assert found.pieces[-1].end >= count / RATE - 0.3
     with pytest.raises(UserError, match="at most 300 frames"):
-        windowed.encode([torch.zeros(302, 20)])
+        windowed.system.model.encode(pad([torch.zeros(302, 20)]))
 
 
 def test_batches_count_the_window(windowed, talk):
     clips = [Utterance(str(n), "s", None, str(talk[1]), "talk", n, n + 0.5) for n in range(8)]
-    batches = windowed.plan(clips, windowed.configure(batch_seconds=12), ReadOptions())
+    batches = windowed.engine(batch_seconds=12).plan(clips).batches
     assert list(map(len, batches)) == [4, 4]
 
 

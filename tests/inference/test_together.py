@@ -1,15 +1,17 @@
 """The batched features that a GPU makes, against those of one clip at a time."""
 
-import numpy as np
 import pytest
 import torch
 
+from asrtool.data.audio import ReadOptions
 from asrtool.features.pauses import Span
+from asrtool.features.source import FeatureSource
 from asrtool.features.spectral import FbankConfig, LogMelConfig, MfccConfig, SpectrogramConfig
-from asrtool.inference.segmenting import Limits, compute_together, find_pieces, source_of_samples
-from tests.tones import RATE, speak
+from asrtool.inference.engine import compute_together
+from asrtool.inference.inputs import as_input, open_sources
+from asrtool.inference.segmenting import Cut
+from tests.tones import speak
 
-LIMITS = Limits(whole=400, piece=200)
 DEVICES = [
     "cpu",
     pytest.param(
@@ -30,29 +32,11 @@ def test_a_batch_has_each_clips_own_features(config, device):
     clips = [
         speak(count, seed=count, gain=gain)[0][:-cut] for count, gain, cut in [(3, 0.1, 1), (6, 0.5, 1777)]
     ]
-    alone = [source_of_samples(clip, config) for clip in clips]
-    for own, batched in zip(
-        alone, compute_together(alone, config, LIMITS, torch.device(device)), strict=True
-    ):
-        whole = Span(0, own.frames)
-        assert batched.has_sound
-        assert batched.features(whole).device.type == device
-        difference = (batched.features(whole).cpu() - own.features(whole)).abs()
+    reader = FeatureSource(config, ReadOptions())
+    sources = [open_sources(as_input(clip, "clip", None, reader), reader)[0] for clip in clips]
+    cuts = [Cut(source, Span(0, source.frames)) for source in sources] + [Cut(sources[1], Span(30, 150))]
+    for cut, batched in zip(cuts, compute_together(cuts, config, torch.device(device)), strict=True):
+        assert batched.device.type == device
+        difference = (batched.cpu() - cut.features()).abs()
         assert difference.quantile(0.999) < 2e-3
         assert difference.mean(1).max() < 2e-3  # of the worst frame, such as the last
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_batch_has_the_same_pieces(device):
-    random, clips = np.random.default_rng(0), [speak(12)[0], np.zeros(0, np.float32)]
-    for seconds in random.uniform(0.01, 3, 60):
-        clip = random.normal(0, random.choice([0, 0.001]), int(seconds * RATE)).astype(np.float32)
-        burst = clip[random.integers(len(clip)) :][: random.choice([0, 400, 2000, 6000])]
-        burst += random.normal(0, 0.05, len(burst))
-        clips.append(clip)
-    alone = [source_of_samples(clip, FbankConfig()) for clip in clips]
-    together = compute_together(alone, FbankConfig(), LIMITS, torch.device(device))
-    pieces = [find_pieces(source, LIMITS) for source in alone]
-    assert [find_pieces(source, LIMITS) for source in together] == pieces
-    assert pieces.count([]) > 10
-    assert sum(source.has_sound for source in together) > 5

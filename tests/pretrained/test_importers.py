@@ -208,7 +208,10 @@ def test_the_real_espnet_model_gives_espnets_transcripts(real_data):
 
 def test_a_beam_option_turns_a_greedy_default_into_beam_search(checkpoint):
     recognizer = Recognizer.load(checkpoint("parakeet_ctc"))
-    assert [recognizer.configure(**options).search for options in ({}, {"beam": 4})] == ["greedy", "beam"]
+    assert [recognizer.engine(**options).options.search for options in ({}, {"beam": 4})] == [
+        "greedy",
+        "beam",
+    ]
 
 
 def test_each_espnet_checkpoint_is_a_model_of_its_own(checkpoint):

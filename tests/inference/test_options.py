@@ -8,12 +8,10 @@ import yaml
 
 from asrtool import Recognizer, UserError
 from asrtool.checkpoints.model_dir import load_system, save_system
-from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import read_data_dir
 from asrtool.inference.job import DecodeJob
-from asrtool.inference.request import read_hotwords
-from asrtool.inference.tuning import EncodedSet
 from asrtool.inference.writers import Output
+from asrtool.search.hotword_lists import read_hotwords
 from asrtool.text.tokens import UnitTokenizer
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.finetune import load_experiment
@@ -46,9 +44,9 @@ def test_a_model_directory_carries_its_lm_and_weights(command, decode, model, sm
     assert command("tune", model, small_corpus.dev, "--out", model / "tuned.yaml", *fixed) == printed
     assert (decode(), decode("--no-lm")) == (explicit, plain)
     recognizer = Recognizer.load(model)
-    assert recognizer.configure(lm=lm).penalty == 0
-    assert recognizer.configure(lm=model / "../model/lm.arpa").penalty == 1
-    assert not recognizer.configure(search="greedy").fusion.has_lm
+    assert recognizer.engine(lm=lm).options.penalty == 0
+    assert recognizer.engine(lm=model / "../model/lm.arpa").options.penalty == 1
+    assert not recognizer.engine(search="greedy").fusion.has_lm
     assert load_experiment(ExperimentConfig, None, [], str(model))[0].decode.penalty == 0
 
 
@@ -68,16 +66,8 @@ def test_tuning_writes_over_only_its_own_result(command, model, small_corpus):
     arguments = ["tune", model, small_corpus.dev, "--penalty", 0, "--ctc-weight", 1, "--out"]
     assert command(*arguments, model / "tuned.yaml") == command(*arguments, model / "tuned.yaml")
     for out in (model / "config.yaml", model / "tokens.txt", model / "model.safetensors", model):
-        with pytest.raises(UserError, match="would be lost"):
+        with pytest.raises(UserError, match=r"would be lost|a folder"):
             command(*arguments, out)
-
-
-def test_tuning_hears_what_decoding_does(model, small_corpus):
-    recognizer, dev = Recognizer.load(model), read_data_dir(small_corpus.dev)
-    request = recognizer.configure(piece_seconds=1, penalty=3, ensemble=model)
-    encoded = EncodedSet.of(recognizer, dev, request, ReadOptions())
-    (decoded,) = recognizer.decode([dev], request, ReadOptions())
-    assert encoded.transcribe(request) == [decoded[key].text for key in encoded.references]
 
 
 def test_hotwords_from_a_file_as_windows_saves_it(decode, word, tmp_path, caplog):
@@ -105,16 +95,17 @@ def test_fusion_turns_a_greedy_default_into_beam_search(model, word):
     system = load_system(model)
     decode = system.config.decode.model_copy(update={"search": "greedy"})
     recognizer = Recognizer(replace(system, config=system.config.model_copy(update={"decode": decode})))
-    assert [recognizer.configure(hotwords=phrases).search for phrases in ([], [word])] == ["greedy", "beam"]
+    assert [recognizer.engine(hotwords=phrases).options.search for phrases in ([], [word])] == [
+        "greedy",
+        "beam",
+    ]
 
 
 def test_a_model_with_itself_is_that_model(model, small_corpus):
     recognizer, results = Recognizer.load(model), []
     for options in ({}, {"ensemble": [model, model]}):
-        (found,) = recognizer.decode(
-            [read_data_dir(small_corpus.dev)], recognizer.configure(**options), ReadOptions()
-        )
-        results.append([transcript.nbest[0] for transcript in found.values()])
+        found = recognizer.engine(**options).transcribe_batch(read_data_dir(small_corpus.dev))
+        results.append([transcript.nbest[0] for transcript in found])
     assert results[0] == [(text, pytest.approx(score, abs=1e-4)) for text, score in results[1]]
 
 
@@ -128,7 +119,7 @@ def test_an_ensemble_needs_the_same_tokens_and_features(model, tmp_path):
     )
     for name, cause in {"tokens": "its tokens are not", "features": "features.frame_shift_ms = 20"}.items():
         with pytest.raises(UserError, match=cause):
-            recognizer.configure(ensemble=tmp_path / name)
+            recognizer.engine(ensemble=tmp_path / name)
 
 
 def test_the_contents_of_each_file_belong_to_a_job(command, model, small_corpus, word, tmp_path):
@@ -136,20 +127,16 @@ def test_the_contents_of_each_file_belong_to_a_job(command, model, small_corpus,
     lm, hot = tmp_path / "lm.arpa", tmp_path / "hot"
 
     def identity():
-        request = recognizer.configure(lm=lm, hotwords=hot, ensemble=member)
-        output = Output("text", None, None)
-        return str(
-            DecodeJob(
-                model, recognizer, "fp32", [small_corpus.dev], request, ReadOptions(), output
-            ).identity()
-        )
+        engine = recognizer.engine(lm=lm, hotwords=hot, ensemble=member)
+        job = DecodeJob(model, "fp32", engine, read_data_dir(small_corpus.dev), Output("text", None, None))
+        return str(job.identity())
 
     hot.write_text(word)
     command("lm", model, small_corpus.train, lm)
-    seen, old_lm = [identity(), identity()], recognizer.configure(lm=lm).fusion.token_lm
+    seen, old_lm = [identity(), identity()], recognizer.engine(lm=lm).fusion.token_lm
     command("lm", model, small_corpus.dev, lm)
     seen.append(identity())
-    assert recognizer.configure(lm=lm).fusion.token_lm is not old_lm
+    assert recognizer.engine(lm=lm).fusion.token_lm is not old_lm
     hot.write_text(f"{word} {word}")
     seen.append(identity())
     settings = yaml.safe_load((member / "config.yaml").read_text())
@@ -169,4 +156,4 @@ def test_the_contents_of_each_file_belong_to_a_job(command, model, small_corpus,
 )
 def test_mistakes_end_in_a_message(model, options, cause):
     with pytest.raises(UserError, match=cause):
-        Recognizer.load(model).configure(**options)
+        Recognizer.load(model).engine(**options)

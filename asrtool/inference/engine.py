@@ -1,0 +1,236 @@
+"""Inputs in, transcripts out: plan, cut, encode, search and join.
+
+The command, Python and tuning all take these steps, so a result does not depend on its caller. An input that
+fails has its `UserError` in place of a result, and the others go on.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from asrtool.checkpoints.model_dir import System
+from asrtool.data.batches import sorted_batches
+from asrtool.data.parallel import CHUNK, cores, ordered_map
+from asrtool.errors import UserError
+from asrtool.features.source import FeatureSource
+from asrtool.features.spectral import AudioFeaturesConfig, compute_batch
+from asrtool.inference.inputs import Input, measure, open_sources
+from asrtool.inference.options import DecodeOptions
+from asrtool.inference.segmenting import Cut, Limits, find_cuts
+from asrtool.inference.transcript import Piece, Transcript, join_transcripts
+from asrtool.inference.word_times import can_time_words, time_hypothesis
+from asrtool.models.model import Model
+from asrtool.runtime.device import is_out_of_memory
+from asrtool.search.beam import Hypothesis
+from asrtool.search.decoding import search
+from asrtool.search.fusion import Fusion
+from asrtool.tensors import Padded, pad, round_up
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Result = Transcript | UserError
+
+
+class Plan(NamedTuple):
+    batches: list[dict[int, Input]]  # longest first; the keys are the inputs' places in their list
+    faults: dict[int, UserError]
+
+
+class Segmentation(NamedTuple):
+    seconds: float  # of the whole input
+    cuts: list[Cut]  # in time order
+
+
+class Encoded(NamedTuple):
+    """One batch."""
+
+    cuts: Sequence[Cut]
+    outputs: list[Padded]  # [B, T, D] of the model's encoder, and then of the rest of its ensemble
+
+    def row(self, index: int) -> Padded:
+        values, lengths = self.outputs[0]
+        return Padded(values[index, None], lengths[index, None])
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A model with one run's options. `Recognizer.engine` makes it."""
+
+    system: System
+    options: DecodeOptions
+    fusion: Fusion
+    reader: FeatureSource
+
+    def transcribe(self, inputs: Sequence[Input]) -> Iterator[tuple[int, Result]]:
+        """Each input's place and result, as it is ready. Those that cannot be opened come first."""
+        plan = self.plan(inputs)
+        yield from plan.faults.items()
+        for batch in plan.batches:
+            yield from zip(batch, self.transcribe_batch(list(batch.values())), strict=True)
+
+    def plan(self, inputs: Sequence[Input]) -> Plan:
+        """Batches of similar lengths. The inputs in them have their true durations."""
+        measured = list(enumerate(try_each(partial(measure, reader=self.reader), inputs)))
+        sound = [(place, item) for place, item in measured if not isinstance(item, UserError)]
+        batches = self._batch_indices([item.duration or 0 for _, item in sound])
+        faults = {n: name_fault(inputs[n].id, item) for n, item in measured if isinstance(item, UserError)}
+        return Plan([dict(sound[index] for index in batch) for batch in batches], faults)
+
+    def transcribe_batch(self, inputs: Sequence[Input]) -> list[Result]:
+        segmentations = self.cut(inputs)
+        batches = self.batches(cuts_of(segmentations))
+        heard: dict[Cut, Result] = {}
+        for batch in tqdm(batches, "pieces", leave=False, delay=5, disable=len(batches) == 1 or None):
+            heard.update(zip(batch, self._decode(batch), strict=True))
+        results = zip(inputs, (self.join(segmentation, heard) for segmentation in segmentations), strict=True)
+        return [
+            name_fault(item.id, found) if isinstance(found, UserError) else found for item, found in results
+        ]
+
+    def cut(self, inputs: Sequence[Input]) -> list[Segmentation | UserError]:
+        """Read each input and find its pieces. Audio too short to give an encoder frame has none."""
+
+        def cut_one(item: Input) -> Segmentation:
+            sources = open_sources(item, self.reader)
+            cuts = [cut for source in sources for cut in find_cuts(source, self.limits, self.reader.config)]
+            cuts = sorted(filter(self._gives_frames, cuts), key=lambda cut: cut.span.start)
+            return Segmentation(sources[0].frames * self.reader.frame_seconds, cuts)
+
+        return list(try_each(cut_one, inputs))
+
+    def batches(self, cuts: Sequence[Cut]) -> list[list[Cut]]:
+        batches = self._batch_indices([cut.seconds for cut in cuts])
+        return [[cuts[index] for index in batch] for batch in batches]
+
+    @torch.inference_mode()
+    def encode(self, cuts: Sequence[Cut]) -> Encoded:
+        device = self.system.model.device
+        # A CPU would take longer over each piece's features than a GPU takes over the whole model.
+        if device.type == "cuda" and all(cut.source.samples for cut in cuts):
+            features = compute_together(cuts, self.reader.audio_config(), device)
+        else:
+            features = [cut.features() for cut in cuts]
+        padded = pad(features).to(device)
+        return Encoded(cuts, [model.encode(padded) for model in self._models])
+
+    def encode_each(self, cuts: Sequence[Cut]) -> Iterator[tuple[Cut, Padded]]:
+        """Each cut with its encoder output, in the order given. One batch is held at a time."""
+        longest = self.padded_seconds(max((cut.seconds for cut in cuts), default=1))
+        size = max(int(self.options.batch_seconds / longest), 1)
+        for first in range(0, len(cuts), size):
+            encoded = self.encode(cuts[first : first + size])
+            yield from ((cut, encoded.row(index)) for index, cut in enumerate(encoded.cuts))
+
+    @torch.inference_mode()
+    def search(self, encoded: Encoded) -> list[Transcript]:
+        """Each cut's transcript, with times from the start of the cut."""
+        own, *others = encoded.outputs
+        lists = search(self.system.model, own, self.options, self.fusion, others)
+        return [self._transcript(hypotheses, encoded, row) for row, hypotheses in enumerate(lists)]
+
+    def join(self, segmentation: Segmentation | UserError, heard: Mapping[Cut, Result]) -> Result:
+        """An input's transcript from those of its cuts."""
+        if isinstance(segmentation, UserError):
+            return segmentation
+        parts = []
+        for cut in segmentation.cuts:
+            if isinstance(part := heard[cut], UserError):
+                return part
+            parts.append(cut.place(part))
+        return join_transcripts(parts, segmentation.seconds, self.options.nbest, self._times_words)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits.of(self.options.piece_seconds, self.system.model.max_frames, self.reader.frame_seconds)
+
+    def padded_seconds(self, seconds: float) -> float:
+        """How much audio the encoder reads for so much: Whisper pads everything to its window."""
+        return max(seconds, (self.system.model.window or 0) * self.reader.frame_seconds)
+
+    @property
+    def _models(self) -> tuple[Model, ...]:
+        return self.system.model, *self.fusion.ensemble
+
+    @property
+    def _times_words(self) -> bool:
+        return self.options.word_times and can_time_words(self.system.model)
+
+    def _batch_indices(self, seconds: Sequence[float]) -> list[list[int]]:
+        return sorted_batches(seconds, self.options.batch_seconds, list(map(self.padded_seconds, seconds)))
+
+    def _gives_frames(self, cut: Cut) -> bool:
+        return all(model.output_lengths(torch.tensor([cut.frames])) > 0 for model in self._models)
+
+    def _decode(self, cuts: Sequence[Cut]) -> list[Result]:
+        """A batch that fails is done in halves, until it fits in memory or the faulty cut is alone."""
+        try:
+            return list(self.search(self.encode(cuts)))
+        except UserError as error:
+            cause = str(error)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            cause = (
+                f"out of memory on {self.system.model.device} with one utterance of {cuts[0].seconds:.1f} s; "
+                "lower --beam or --piece-seconds"
+            )
+            if len(cuts) > 1:
+                log.warning(
+                    f"out of memory: halving a batch of {len(cuts)}; a lower --batch-seconds is faster"
+                )
+        # Outside the handlers, whose tracebacks hold on to the failed batch's tensors.
+        half = len(cuts) // 2
+        return self._decode(cuts[:half]) + self._decode(cuts[half:]) if half else [UserError(cause)]
+
+    def _transcript(self, hypotheses: list[Hypothesis], encoded: Encoded, row: int) -> Transcript:
+        nbest = tuple((self.system.tokenizer.decode(h.tokens), h.score) for h in hypotheses)
+        text, seconds = nbest[0][0] if nbest else "", encoded.cuts[row].seconds
+        truncated = hypotheses[0].truncated if hypotheses else True
+        if not text:
+            return Transcript(text, nbest, seconds, truncated)
+        words = None
+        if self._times_words:
+            words = time_hypothesis(self.system, encoded.row(row), hypotheses[0], seconds)
+        return Transcript(text, nbest, seconds, truncated, (Piece(text, 0, seconds),), words)
+
+
+def try_each(function: Callable[[Input], T], inputs: Sequence[Input]) -> list[T | UserError]:
+    """`map` in threads, with each error in place of its result."""
+
+    def attempt(item: Input) -> T | UserError:
+        try:
+            return function(item)
+        except UserError as error:
+            return UserError(str(error))
+
+    chunks = [inputs[first : first + CHUNK] for first in range(0, len(inputs), CHUNK)]
+    workers = cores() if cores() > 1 and len(chunks) > 1 else 0
+    results = ordered_map(lambda chunk: list(map(attempt, chunk)), chunks, workers)
+    return [result for chunk in results for result in chunk]
+
+
+def cuts_of(segmentations: Sequence[Segmentation | UserError]) -> list[Cut]:
+    return [cut for found in segmentations if not isinstance(found, UserError) for cut in found.cuts]
+
+
+def name_fault(key: str, error: UserError) -> UserError:
+    return error if str(error).startswith(f"{key}:") else UserError(f"{key}: {error}")
+
+
+def compute_together(cuts: Sequence[Cut], config: AudioFeaturesConfig, device: torch.device) -> list[Tensor]:
+    """Each cut's features [T, F], made from its samples in one batch on the device."""
+    clips = [cut.source.samples(cut.span) for cut in cuts if cut.source.samples]
+    lengths = [len(clip) for clip in clips]
+    # The length is rounded because cuFFT plans for each shape.
+    staged = torch.empty(len(clips), round_up(max(lengths), 1), pin_memory=device.type == "cuda")
+    for row, clip in zip(staged.numpy(), clips, strict=True):
+        row[: len(clip)], row[len(clip) :] = clip.numpy(), 0
+    values, counts = compute_batch(Padded(staged, torch.tensor(lengths)).to(device), config)
+    return [matrix[:count] for matrix, count in zip(values, counts.tolist(), strict=True)]
