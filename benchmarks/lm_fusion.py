@@ -16,7 +16,9 @@ from asrtool.data.audio import ReadOptions
 from asrtool.data.datadir import read_data_dir
 from asrtool.features.source import FeatureSource
 from asrtool.lm import load_lm
-from asrtool.search.decoding import NO_FUSION, DecodeConfig, Fusion, search
+from asrtool.search.decoding import search
+from asrtool.search.fusion import NO_FUSION, Fusion
+from asrtool.search.options import DecodeConfig
 from asrtool.tensors import pad
 
 UTTERANCES, TURNS = 40, 3

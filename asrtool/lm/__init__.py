@@ -1,11 +1,12 @@
-"""Language models: over a model's tokens, to fuse in the beam search; or over words, to rescore with."""
+"""Language models: over a model's tokens, for the label search; or over words, for the word search."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 
-from asrtool.lm.fusion import NgramScorer
+from asrtool.lm.cache import compiled
+from asrtool.lm.fusion import NgramScorer, ScorerTables
 from asrtool.lm.neural import load_neural
 from asrtool.lm.units import as_tokens, load_ngrams
 from asrtool.lm.words import WordLm
@@ -23,6 +24,9 @@ def load_lm(path: Path, tokenizer: Tokenizer, device: torch.device) -> "Scorer |
     if path.is_dir():
         return load_neural(path, tokenizer, device)
     lm = load_ngrams(path, tokenizer)
-    if not isinstance(lm, WordLm):
-        return NgramScorer(*lm, device)
-    return NgramScorer(*as_tokens(path, lm, tokenizer), device) if has_word_tokens(tokenizer) else lm
+    if isinstance(lm, WordLm):
+        if not has_word_tokens(tokenizer):
+            return lm
+        lm = as_tokens(path, lm, tokenizer)
+    tables = compiled(path, "scorer", lambda: {"tables": list(ScorerTables.of(lm.ngrams))})["tables"]
+    return NgramScorer(*lm, ScorerTables(*tables), device)

@@ -18,7 +18,8 @@ from asrtool.files import atomic_file
 from asrtool.lm.ngrams import END, LN_10, NEVER, ROOT, START, UNKNOWN, Ngrams, Nodes
 
 UNSEEN = ""  # an extra word, in no longer n-gram, that stands for any which the file lacks
-MARK = "# asrtool 1: "  # the format's version; what the n-grams are over follows
+MARK = "# asrtool 2: "  # the format's version; what the n-grams are over follows
+READ_MARK = re.compile("# asrtool [12]: (.*)")
 LINES_AT_ONCE = 50_000
 LEAST_LOG10 = -100  # KenLM gives this to <unk> when a file has none
 
@@ -106,8 +107,8 @@ class _Reader:
                 )
             if "\0" in text:
                 break
-            if text.startswith(MARK):
-                unit = text.removeprefix(MARK)
+            if marked := READ_MARK.match(text):
+                unit = marked[1]
         raise UserError(
             f"{self.path}: not an ARPA file in UTF-8, as it has no \\data\\ line; for a binary model "
             "or G.fst, give the ARPA file that it was made from; `asrtool lm` makes one from text"
@@ -215,9 +216,7 @@ def _link(words: list[str], levels: list[_Lines]) -> Ngrams:
     ngrams = Ngrams.empty(words).with_level(Nodes(unigrams.ids[:, 0], *unigrams[1:], roots))
     while ngrams.order < len(levels):
         ids, log_probs, backoffs = levels[ngrams.order]
-        contexts = ids[:, 0] + 1
-        for column in ids.T[1:-1]:
-            contexts = np.where(contexts == ROOT, ROOT, ngrams.find(contexts, column))
+        contexts = np.concatenate([_find_contexts(ngrams, part) for part in _in_parts(ids)])
         if (contexts == ROOT).any():
             # Pruning took these contexts away. Add them to the level below, and link that again.
             lost = ids[contexts == ROOT, :-1]
@@ -227,8 +226,31 @@ def _link(words: list[str], levels: list[_Lines]) -> Ngrams:
             ngrams = Ngrams(words, kept, ngrams.ends[:-1])
             continue
         keys, rows = np.unique(ngrams.key(contexts, ids[:, -1]), return_index=True)
-        contexts, log_probs = contexts[rows], log_probs[rows]
-        suffixes, backed_off = ngrams.follow(ngrams.nodes.suffixes[contexts], ids[rows, -1])
-        log_probs = np.where(np.isnan(log_probs), ngrams.nodes.backoffs[contexts] + backed_off, log_probs)
+        parts = [
+            _back_off(ngrams, contexts[part], ids[part, -1], log_probs[part]) for part in _in_parts(rows)
+        ]
+        log_probs, suffixes = map(np.concatenate, zip(*parts, strict=True))
         ngrams = ngrams.with_level(Nodes(keys, log_probs, backoffs[rows], suffixes))
     return ngrams
+
+
+def _in_parts(rows: np.ndarray) -> list[np.ndarray]:
+    """Look-ups take many times the memory of their results."""
+    return np.array_split(rows, 1 + len(rows) // LINES_AT_ONCE)
+
+
+def _find_contexts(ngrams: Ngrams, ids: np.ndarray) -> np.ndarray:
+    """[N, n] -> [N]: the node of each n-gram without its last word, or ROOT if there is none."""
+    contexts = ids[:, 0] + 1
+    for column in ids.T[1:-1]:
+        contexts = np.where(contexts == ROOT, ROOT, ngrams.find(contexts, column))
+    return contexts.astype(np.int32)
+
+
+def _back_off(
+    ngrams: Ngrams, contexts: np.ndarray, words: np.ndarray, log_probs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log-probabilities with those that are missing filled in, and each n-gram's suffix."""
+    suffixes, backed_off = ngrams.follow(ngrams.nodes.suffixes[contexts], words)
+    filled = np.where(np.isnan(log_probs), ngrams.nodes.backoffs[contexts] + backed_off, log_probs)
+    return filled.astype(np.float32), suffixes.astype(np.int32)

@@ -8,6 +8,7 @@ gains to a suffix's row.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,15 +21,21 @@ from asrtool.tensors import Padded
 DENSE_VALUES = 2**24  # 64 MB
 
 
-class NgramScorer:
-    def __init__(
-        self, ngrams: Ngrams, columns: Sequence[int], device: torch.device, dense_values: int = DENSE_VALUES
-    ) -> None:
-        """`columns` has each token's word."""
+class ScorerTables(NamedTuple):
+    """For S states and N nodes."""
 
-        def table(values: np.ndarray | Sequence[int], dtype: torch.dtype = torch.long) -> Tensor:
-            return torch.as_tensor(values).to(device, dtype)
+    chains: Tensor  # [S, order]: each context and its suffixes, down to the root, which also pads
+    totals: Tensor  # [S]
+    rows: Tensor  # [dense contexts, W]
+    row_of: Tensor  # [S]
+    spans: Tensor  # [S, 2]: the first and the number of the nodes whose gains a context adds
+    steps: Tensor  # [M]: 0, 1, 2, ...
+    words: Tensor  # [N]
+    gains: Tensor  # [N]
+    state_of: Tensor  # [N]
 
+    @classmethod
+    def of(cls, ngrams: Ngrams, dense_values: int = DENSE_VALUES) -> Self:
         size, suffixes, states = len(ngrams.words), ngrams.nodes.suffixes, ngrams.ends[-2]
         chains = _chains(ngrams)
         totals = ngrams.nodes.backoffs[chains].sum(1, dtype=float)
@@ -42,41 +49,46 @@ class NgramScorer:
         for length in range(1, ngrams.order):
             nodes = np.flatnonzero(dense[ngrams.level(length)]) + ngrams.level(length).start
             rows[row_of[nodes]] += rows[row_of[suffixes[nodes]]]
-
-        self.size, self.columns = size, table(columns)
-        self.first_state = ngrams.words.index(START) + 1 if ngrams.order > 1 else ROOT
-        self.keys, self.chains = table(ngrams.nodes.keys), table(chains, torch.int32)
-        self.state_of = table(np.concatenate([np.arange(states), suffixes[states:]]))
-        self.rows, self.row_of = table(rows, torch.float32), table(row_of)
-        self.totals = table(totals, torch.float32)
-        self.words, self.gains = table(words, torch.int32), table(gains, torch.float32)
         sparse_widths = np.where(dense, 0, widths)
-        self.spans = table(np.stack([1 + widths.cumsum() - widths, sparse_widths], 1), torch.int32)
-        self.steps = table(np.arange(sparse_widths.max()), torch.int32)  # [M]
+        spans = np.stack([1 + widths.cumsum() - widths, sparse_widths], 1)
+        steps, state_of = np.arange(sparse_widths.max()), ngrams.as_context(np.arange(len(words)))
+        tables = map(torch.from_numpy, (chains, totals, rows, row_of, spans, steps, words, gains, state_of))
+        return cls(*(table.float() if table.is_floating_point() else table.int() for table in tables))
+
+
+class NgramScorer:
+    def __init__(
+        self, ngrams: Ngrams, columns: Sequence[int], tables: ScorerTables, device: torch.device
+    ) -> None:
+        """`columns` has each token's word."""
+        self.size, self.columns = len(ngrams.words), torch.tensor(columns, device=device)
+        self.first_state = ngrams.words.index(START) + 1 if ngrams.order > 1 else ROOT
+        self.keys = torch.from_numpy(ngrams.nodes.keys).to(device)
+        self.tables = ScorerTables(*(table.to(device) for table in tables))
 
     def start(self, encoded: Padded, beam: int) -> Tensor:
-        return self.state_of.new_full((len(encoded.lengths), beam), self.first_state)
+        return self.keys.new_full((len(encoded.lengths), beam), self.first_state)
 
     def score(self, state: Tensor, shortlist: Tensor | None) -> Tensor:
-        rows = F.embedding(self.row_of.take(state), self.rows)  # [B, K, W]
-        if len(self.steps):
-            first, width = F.embedding(F.embedding(state, self.chains), self.spans).split(1, 3)
-            nodes = ((first + self.steps) * (self.steps < width)).flatten()  # the root pads, with no gain
-            words = self.words.index_select(0, nodes).view(*state.shape, -1)
-            rows.scatter_add_(2, words.long(), self.gains.index_select(0, nodes).view_as(words))
+        tables = self.tables
+        rows = F.embedding(tables.row_of.take(state), tables.rows)  # [B, K, W]
+        if len(tables.steps):
+            first, width = F.embedding(F.embedding(state, tables.chains), tables.spans).split(1, 3)
+            nodes = ((first + tables.steps) * (tables.steps < width)).flatten()  # the root pads, with no gain
+            words = tables.words.index_select(0, nodes).view(*state.shape, -1)
+            rows.scatter_add_(2, words.long(), tables.gains.index_select(0, nodes).view_as(words))
         columns = self.columns.expand(*state.shape, -1) if shortlist is None else self.columns.take(shortlist)
-        return rows.gather(2, columns).add_(self.totals.take(state)[..., None])
+        return rows.gather(2, columns).add_(tables.totals.take(state)[..., None])
 
     def advance(self, state: Tensor, parent: Tensor, token: Tensor) -> Tensor:
-        contexts = F.embedding(state.gather(1, parent), self.chains)  # [B, K, order]
+        contexts = F.embedding(state.gather(1, parent), self.tables.chains)  # [B, K, order]
         wanted = torch.add(self.columns.take(token)[..., None], contexts, alpha=self.size)
         # The last key that is not greater: there is always one, as the root's is the least.
         places = torch.searchsorted(self.keys, wanted, right=True).sub_(1)
-        return self.state_of.take(places.mul_(self.keys.take(places) == wanted).amax(2))
+        return self.tables.state_of.take(places.mul_(self.keys.take(places) == wanted).amax(2)).long()
 
 
 def _chains(ngrams: Ngrams) -> np.ndarray:
-    """[states, order]: each context and its suffixes, down to the root, which also pads."""
     chain = [np.arange(ngrams.ends[-2], dtype=np.int32)]
     for _ in range(ngrams.order - 1):
         chain.append(ngrams.nodes.suffixes[chain[-1]])

@@ -1,6 +1,8 @@
 """Interpolated modified Kneser-Ney smoothing (Chen and Goodman 1998)."""
 
 import logging
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from asrtool.lm.ngrams import NEVER, ROOT, Corpus, Ngrams, Nodes
 log = logging.getLogger(__name__)
 
 FIXED_DISCOUNTS = (0.5, 1.0, 1.5)  # for counts of one, two, and more
+COUNTED_AT_ONCE = 2**22  # n-grams; sorting takes many times their own memory
 
 
 class _Level(NamedTuple):
@@ -21,60 +24,74 @@ class _Level(NamedTuple):
     counts: np.ndarray
 
 
-def estimate(words: list[str], corpus: Corpus, order: int, never: list[int]) -> Ngrams:
-    """Every word gets a probability after every context, seen or not, except those in `never`."""
+def estimate(words: list[str], corpus: Corpus, order: int, never: list[int]) -> tuple[Ngrams, np.ndarray]:
+    """The model, and each of its nodes' count in the text.
+
+    Every word gets a probability after every context, seen or not, except those in `never`.
+    """
     levels = _count(corpus, len(words), order)
-    possible = np.ones(len(words), bool)
-    possible[never] = False
     levels[0].counts[never] = 0
-    ngrams, shorter, fixed = Ngrams.empty(words), np.array([1 / possible.sum()]), []
-    for length, level in enumerate(levels, 1):
-        counts = level.counts
-        if length < len(levels):
+    seen = np.concatenate([np.zeros(1, np.int32), *(level.counts for level in levels)])
+    ngrams, fixed = Ngrams.empty(words), []
+    probs = np.array([1 / (len(words) - len(never))], np.float32)
+    for length in range(1, len(levels) + 1):
+        contexts, last, suffixes, counts = levels.pop(0)
+        if levels:
             # What counts is how many words an n-gram has followed. One that starts a sentence follows none.
-            followed = np.bincount(levels[length].suffixes, minlength=len(counts))
+            followed = np.bincount(levels[0].suffixes, minlength=len(counts))
             counts = np.where(followed > 0, followed, counts)
         discounts = _discounts(counts)
         if discounts is None and length > 1:  # single tokens are hardly ever rare
             fixed.append(str(length))
-        taken = np.array([0, *(discounts or FIXED_DISCOUNTS)])[counts.clip(max=3)]
-        totals = np.bincount(level.contexts, counts, len(shorter))
-        spared = np.bincount(level.contexts, taken, len(shorter))
-        backoffs = np.divide(spared, totals, out=np.ones(len(totals)), where=totals > 0)
-        shorter = (counts - taken) / totals[level.contexts] + backoffs[level.contexts] * shorter[
-            level.suffixes
-        ]
+        probs, backoffs = _interpolate(
+            contexts, counts, discounts or FIXED_DISCOUNTS, probs[suffixes], len(probs)
+        )
 
         below = ngrams.level(length - 1).start if length > 1 else ROOT
         if length > 1:
             ngrams.nodes.backoffs[below:] = np.log(backoffs)
-        keys = ngrams.key(below + level.contexts, level.words)
-        ngrams = ngrams.with_level(Nodes(keys, np.log(shorter), np.zeros(len(keys)), below + level.suffixes))
+        keys, no_backoffs = ngrams.key(below + contexts, last), np.zeros(len(last), np.float32)
+        ngrams = ngrams.with_level(Nodes(keys, np.log(probs), no_backoffs, below + suffixes))
     ngrams.nodes.log_probs[ngrams.level(1)][never] = NEVER
     if fixed:
         log.info("too few rare n-grams to estimate discounts of order %s; using fixed ones", ", ".join(fixed))
-    return ngrams
+    return ngrams, seen
+
+
+def _interpolate(
+    contexts: np.ndarray, counts: np.ndarray, discounts: Sequence[float], shorter: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each n-gram's probability, given its suffix's; and the back-off weights of the `size` contexts."""
+    taken = np.array([0, *discounts], np.float32)[counts.clip(max=3)]
+    totals, spared = (np.bincount(contexts, part, size).astype(np.float32) for part in (counts, taken))
+    backoffs = np.divide(spared, totals, out=np.ones_like(totals), where=totals > 0)
+    return (counts.astype(np.float32) - taken) / totals[contexts] + backoffs[contexts] * shorter, backoffs
 
 
 def _count(corpus: Corpus, size: int, order: int) -> list[_Level]:
     """Fewer than `order` levels when no sentence is that long."""
     ids, starts = corpus
-    roots = np.zeros(size, np.int64)
-    levels = [_Level(roots, np.arange(size), roots, np.bincount(ids, minlength=size))]
-    ending = ids.astype(np.int64)  # the place in its level of the n-gram that ends at each word, or -1
+    roots, counts = np.zeros(size, np.int32), np.bincount(ids, minlength=size).astype(np.int32)
+    levels = [_Level(roots, np.arange(size, dtype=np.int32), roots, counts)]
+    ending = ids.copy()  # the place in its level of the n-gram that ends at each word, or -1
     for _ in range(order - 1):
         before = np.roll(ending, 1)
         before[starts] = -1
-        inside = before >= 0
-        if not inside.any():
+        if before.max() < 0:
             break
-        keys, places, counts = np.unique(
-            before[inside] * size + ids[inside], return_inverse=True, return_counts=True
-        )
-        suffixes = np.empty(len(keys), np.int64)
-        suffixes[places] = ending[inside]
-        levels.append(_Level(keys // size, keys % size, suffixes, counts))
-        ending[:], ending[inside] = -1, places
+        shares = levels[-1].counts.cumsum() // COUNTED_AT_ONCE
+        bounds = [0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), len(shares)]
+        parts, counted = [], 0
+        for first, stop in pairwise(bounds):
+            inside = np.flatnonzero((before >= first) & (before < stop))
+            keys = before[inside].astype(np.int64) * size + ids[inside]
+            keys, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+            suffixes = np.empty(len(keys), np.int32)
+            suffixes[places], ending[inside] = ending[inside], counted + places
+            parts.append(np.array([*np.divmod(keys, size), suffixes, counts], np.int32))
+            counted += len(keys)
+        ending[before < 0] = -1
+        levels.append(_Level(*map(np.concatenate, zip(*parts, strict=True))))
     return levels
 
 

@@ -6,9 +6,9 @@ w + 1, and the n-grams that extend one context are neighbours. Logarithms are na
 """
 
 import math
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -38,9 +38,11 @@ class Corpus(NamedTuple):
 
     @classmethod
     def of(cls, sentences: Iterable[Sequence[int]], start: int, end: int) -> "Corpus":
-        closed = [(start, *sentence, end) for sentence in sentences]
-        lengths = np.fromiter(map(len, closed), np.int64)
-        return cls(np.fromiter(chain.from_iterable(closed), np.int32), lengths.cumsum() - lengths)
+        ids, starts = array("i"), array("q")
+        for sentence in sentences:
+            starts.append(len(ids))
+            ids.extend((start, *sentence, end))
+        return cls(np.frombuffer(ids, np.int32), np.frombuffer(starts, np.int64))
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,13 @@
 """How well a language model predicts a text. Each sentence's end counts as a token and as a word."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from asrtool.lm.neural import load_neural
+from asrtool.lm.neural import NeuralLm
 from asrtool.lm.ngrams import UNKNOWN
-from asrtool.lm.units import load_ngrams
+from asrtool.lm.units import TokenNgrams
 from asrtool.lm.words import WordLm
 from asrtool.text.tokens import Tokenizer
 
@@ -36,9 +34,8 @@ class Perplexity(NamedTuple):
 
 
 def perplexity(
-    path: Path, sentences: Sequence[str], tokenizer: Tokenizer, device: torch.device
+    lm: NeuralLm | TokenNgrams | WordLm, sentences: Sequence[str], tokenizer: Tokenizer
 ) -> Perplexity:
-    lm = load_neural(path, tokenizer, device) if path.is_dir() else load_ngrams(path, tokenizer)
     if isinstance(lm, WordLm):
         return _of_words(lm, sentences)
     tokens, words = list(map(tokenizer.encode, sentences)), " ".join(sentences).split()

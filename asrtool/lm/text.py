@@ -15,6 +15,7 @@ from asrtool.errors import UserError, name_some
 from asrtool.lm.arpa import open_bytes
 from asrtool.lm.ngrams import END, START, UNKNOWN
 from asrtool.text.normalize import nfc
+from asrtool.text.scripts import HAN_AND_KANA, LONGEST_WORD, UNSPACED
 from asrtool.text.spelling import Speller, Spelling
 from asrtool.text.tokens import Tokenizer
 
@@ -22,11 +23,24 @@ log = logging.getLogger(__name__)
 
 MOST_UNSPELT, MOST_UNSPELT_BY_WORD_TOKENS = 0.1, 0.5  # of a text's characters
 LINES_TO_JUDGE = 10_000
+SENTENCE_MARKS = '.,;:!?¿¡…"“”„«»()。，、；：！？「」（）।؟،'
+_UNDIVIDED = f"[{HAN_AND_KANA}]{{8}}|[{UNSPACED}]{{{LONGEST_WORD}}}"  # too long to be one word
 
 
-def read_sentences(paths: Sequence[Path], tokenizer: Tokenizer, held_out: bool = False) -> list[str]:
-    """Held-out text may have any share of unknown tokens, as it does beside a small Chinese corpus."""
-    return [sentence for path in paths for sentence in _respell(path, _read(path), tokenizer, held_out)]
+def read_sentences(
+    paths: Sequence[Path], tokenizer: Tokenizer, held_out: bool = False, words: bool = False
+) -> list[str]:
+    """Held-out text may have any share of unknown tokens, as it does beside a small Chinese corpus.
+
+    For a language model over `words`, spaces stay and the punctuation around words goes, whatever the tokens.
+    """
+    sentences = []
+    for path in paths:
+        try:
+            sentences += _respell(path, _read(path), tokenizer, held_out, words)
+        except MemoryError:
+            raise UserError(f"{path}: out of memory while reading it; give less text") from None
+    return sentences
 
 
 def _read(path: Path) -> list[str]:
@@ -72,7 +86,7 @@ def _once_each(table: list[tuple[str, str]]) -> list[str]:
     return [text for _, text in dict.fromkeys((without_speed(key), text) for key, text in table)]
 
 
-def _respell(path: Path, lines: list[str], tokenizer: Tokenizer, held_out: bool) -> list[str]:
+def _respell(path: Path, lines: list[str], tokenizer: Tokenizer, held_out: bool, words: bool) -> list[str]:
     counts = Counter(chain.from_iterable(map(str.split, lines)))
     del counts[START], counts[END]
     if not counts:
@@ -82,11 +96,16 @@ def _respell(path: Path, lines: list[str], tokenizer: Tokenizer, held_out: bool)
     most = MOST_UNSPELT_BY_WORD_TOKENS if speller.by_words else MOST_UNSPELT
     _check_lost(path, counts, forms, math.inf if held_out else most)
     spelt = {word: form.text for word, form in forms.items()}
-    _check_case(path, "".join(text for text in spelt.values() if text != UNKNOWN), tokenizer)
+    if not words:
+        _check_case(path, "".join(text for text in spelt.values() if text != UNKNOWN), tokenizer)
+    elif not speller.by_words:
+        _check_divided(path, counts)
+        spelt = {word: text.strip(SENTENCE_MARKS) for word, text in spelt.items()}
     if changed := [f"{word} as {text or 'nothing'}" for word, text in spelt.items() if text != word]:
         log.info("%s: in the model's case and punctuation, reading %s", path, name_some(changed, 3))
     spelt |= {START: "", END: ""}
-    sentences = (speller.space.join(filter(None, map(spelt.__getitem__, line.split()))) for line in lines)
+    space = " " if words else speller.space
+    sentences = (space.join(filter(None, map(spelt.__getitem__, line.split()))) for line in lines)
     if not (kept := list(filter(None, sentences))):
         raise UserError(f"{path}: it has only punctuation; give text with a sentence a line")
     return kept
@@ -104,6 +123,16 @@ def _check_lost(path: Path, counts: Counter[str], forms: dict[str, Spelling], mo
         raise UserError(f"{fault}; write the text as the model's transcripts are written")
     if lost:
         log.warning("%s; those become unknown tokens", fault)
+
+
+def _check_divided(path: Path, counts: Counter[str]) -> None:
+    sizes = {word: len(word) * count for word, count in counts.items()}
+    phrases = list(filter(re.compile(_UNDIVIDED).search, counts))
+    if 2 * sum(map(sizes.__getitem__, phrases)) > sum(sizes.values()):
+        raise UserError(
+            f"{path}: its words are not divided, as in {phrases[0][:LONGEST_WORD]}; put spaces between them, "
+            "or make the language model over tokens"
+        )
 
 
 def _check_case(path: Path, letters: str, tokenizer: Tokenizer) -> None:

@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from asrtool.errors import UserError, name_some
-from asrtool.lm.arpa import UNSEEN, read_arpa
+from asrtool.lm.arpa import UNSEEN
+from asrtool.lm.cache import open_arpa
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
 from asrtool.lm.words import WordLm
 from asrtool.text.spelling import Speller, has_word_tokens
@@ -26,6 +27,11 @@ REMEDY = "train one for this model with `asrtool lm`"
 class TokenNgrams(NamedTuple):
     ngrams: Ngrams
     columns: list[int]  # each token's word
+
+    @classmethod
+    def of(cls, ngrams: Ngrams, tokenizer: Tokenizer) -> Self:
+        ids = {word: index for index, word in enumerate(ngrams.words)}
+        return cls(ngrams, [ids[name if name in ids else UNSEEN] for name in token_names(tokenizer)])
 
     def log_prob(self, sentences: Sequence[Sequence[int]]) -> float:
         """Of all the sentences together."""
@@ -54,7 +60,7 @@ def token_unit(tokenizer: Tokenizer) -> str:
 
 def load_ngrams(path: Path, tokenizer: Tokenizer) -> TokenNgrams | WordLm:
     """A file that is of no use to this model is refused."""
-    ngrams, unit = read_arpa(path)
+    ngrams, unit = open_arpa(path)
     words, names = set(ngrams.words) - SPECIAL, token_names(tokenizer)
     if unit is None and _looks_like_tokens(words, tokenizer):
         _check_pieces(path, ngrams, words, set(names))
@@ -67,8 +73,7 @@ def load_ngrams(path: Path, tokenizer: Tokenizer) -> TokenNgrams | WordLm:
             f"{path}: it was made for another model's tokens ({unit}), not this one's "
             f"({token_unit(tokenizer)}); {REMEDY}"
         )
-    ids = {word: index for index, word in enumerate(ngrams.words)}
-    return TokenNgrams(ngrams, [ids.get(name, ids[UNSEEN]) for name in names])
+    return TokenNgrams.of(ngrams, tokenizer)
 
 
 def as_tokens(path: Path, lm: WordLm, tokenizer: Tokenizer) -> TokenNgrams:

@@ -7,7 +7,7 @@ import numpy as np
 
 from asrtool.errors import name_some
 from asrtool.lm.arpa import UNSEEN
-from asrtool.lm.ngrams import END, LN_10, START, Corpus, Ngrams
+from asrtool.lm.ngrams import END, LN_10, START, UNKNOWN, Corpus, Ngrams
 from asrtool.text.normalize import bare_words, caseless, fold_case
 from asrtool.text.tokens import Tokenizer
 
@@ -24,7 +24,7 @@ class WordLm:
         likeliest_last = np.argsort(ngrams.nodes.log_probs[ngrams.level(1)], kind="stable").tolist()
         self._ids = {caseless(ngrams.words[index]): index for index in likeliest_last}
         self._ids |= {word: index for index, word in enumerate(ngrams.words)}
-        self.unseen = self._ids[UNSEEN]
+        self.unseen = self._ids.get(UNSEEN, self._ids[UNKNOWN])  # only a model read from a file has the first
         self._warned = False
 
     def id_of(self, word: str) -> int:

@@ -14,7 +14,7 @@ from asrtool.search.beam import Hypothesis, Scorer, Weighted, beam_search, score
 from asrtool.search.ctc import CtcPrefixScorer, greedy_ctc
 from asrtool.search.fusion import NO_FUSION, Fusion
 from asrtool.search.hotwords import CANDIDATES
-from asrtool.search.options import JOINT_CTC_WEIGHT, DecodeConfig  # noqa: F401
+from asrtool.search.options import DecodeConfig
 from asrtool.search.surprise import ExcessSurprise
 from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
 from asrtool.search.words import Pruning, ScoredTokens, WordSearch

@@ -20,7 +20,6 @@ from asrtool.lm.token_texts import token_texts
 from asrtool.tensors import Padded, reorder
 from asrtool.text.normalize import MAYBE_SPOKEN_MARK, caseless, punctuation_to_spaces
 from asrtool.text.scripts import HANGUL, UNSPACED
-from asrtool.text.spelling import Speller
 from asrtool.text.tokens import Tokenizer
 
 # A bonus makes up for how little the model expects a phrase, which goes with the log-probability of guessing
@@ -42,10 +41,6 @@ def fold(text: str, kind: str = "") -> str:
     """The form in which text is matched, for tokens of this kind."""
     folded = caseless(re.sub(r"\s+", " ", punctuation_to_spaces(text, MAYBE_SPOKEN_MARK)))
     return unicodedata.normalize("NFD", folded) if kind == "grapheme" else folded
-
-
-def count_tokens(tokenizer: Tokenizer, phrase: str) -> int:
-    return Speller(tokenizer).count_tokens(phrase)
 
 
 def _spell_tokens(tokenizer: Tokenizer, kind: str) -> list[bytes]:
@@ -126,7 +121,7 @@ class HotwordScorer:
 
     @classmethod
     def build(cls, phrases: Mapping[str, int], tokenizer: Tokenizer, kind: str, device: torch.device) -> Self:
-        """`phrases` gives each one's `count_tokens`. `kind` is that of the tokens' config."""
+        """`phrases` gives each one's `Speller.count_tokens`. `kind` is that of the tokens' config."""
         counts = {_pattern(fold(phrase, kind).strip()): count for phrase, count in phrases.items()}
         per_token = SHARE_OF_GUESS * math.log(tokenizer.vocabulary.size)
         scale = min(1, SHORT_LIST / len(counts)) ** SHRINKING

@@ -77,6 +77,8 @@ def test_a_forgotten_output_costs_no_input(command, train, char_model, text, dev
     before = dev.read_bytes()
     with pytest.raises(UserError, match="would be lost"):
         command("lm", char_model, text, dev)
+    with pytest.raises(UserError, match="is an input"):
+        command("lm", char_model, text, dev, dev, "--overwrite")
     with pytest.raises(UserError, match="holds other files"):
         train(char_model)
     with pytest.raises(UserError, match="name a new directory"):
@@ -148,6 +150,15 @@ def test_another_tools_arpa_is_not_written_over(command, char_model, text, tmp_p
     with pytest.raises(UserError, match="would be lost"):
         command("lm", char_model, text, tmp_path / "lm.arpa")
     assert (tmp_path / "lm.arpa").read_text() == foreign
+    command("lm", char_model, text, tmp_path / "lm.arpa", "--overwrite")
+    assert (tmp_path / "lm.arpa").read_text() != foreign
+
+
+def test_running_out_of_memory_ends_in_a_message(command, char_model, text, tmp_path, monkeypatch):
+    monkeypatch.setattr("asrtool.lm.build.estimate", lambda *_: bytearray(2**62))
+    with pytest.raises(UserError, match="out of memory while counting"):
+        command("lm", char_model, text, tmp_path / "lm.arpa")
+    assert not (tmp_path / "lm.arpa").exists()
 
 
 def test_held_out_text_may_have_many_unknown_tokens(command, char_model, text, dev, tmp_path, caplog):

@@ -7,7 +7,7 @@ import torch
 
 from asrtool.errors import UserError
 from asrtool.lm import WordLm, load_lm
-from asrtool.lm.build import write_ngrams
+from asrtool.lm.build import NgramConfig, write_ngrams
 from asrtool.lm.fusion import NgramScorer
 from asrtool.text.imported_tokens import ImportedTokenizer
 from asrtool.text.tokens import ImportedConfig, UnitConfig, build_tokenizer
@@ -105,7 +105,7 @@ def test_an_unknown_word_is_neither_favoured_nor_ruled_out(load, has_unknown):
 def test_a_file_over_tokens_serves_only_their_model(sentences, tokenizers, tmp_path, made_for, ours):
     source, path = tokenizers[made_for], tmp_path / "lm"
     if ours:
-        write_ngrams(sentences[:100], source, 2, path)
+        write_ngrams(sentences[:100], source, NgramConfig(order=2), path)
     else:
         path.write_text(arpa_text(random_table([pieces(source, text) for text in sentences[:100]], 2)))
     assert isinstance(load_lm(path, source, CPU), NgramScorer)
@@ -139,7 +139,7 @@ def test_pieces_that_arpa_cannot_hold_keep_their_own_scores(kenlm, tmp_path):
     awkward = ["<pad>", "a", " ", "<s>", "</s>", "a\tb", "\n", "\\end\\", "<UNK>", "\xa0", "#", "b"]
     inner = library.Tokenizer(library.models.Unigram([(piece, -1.0) for piece in awkward], 8))
     tokenizer = ImportedTokenizer(ImportedConfig(blank=0, start=0, end=0), inner)
-    write_ngrams(["a b<s>", "a</s>\\end\\#"] * 3, tokenizer, 3, tmp_path / "lm")
+    write_ngrams(["a b<s>", "a</s>\\end\\#"] * 3, tokenizer, NgramConfig(order=3), tmp_path / "lm")
     scorer = load_lm(tmp_path / "lm", tokenizer, CPU)
     state = scorer.advance(scorer.start(no_audio(1), 1), torch.tensor([[0]]), torch.tensor([[1]]))
     after_a = scorer.score(state, None)[0, 0].exp()

@@ -9,10 +9,10 @@ from torch.testing import assert_close
 
 from asrtool.lm import load_lm
 from asrtool.lm.arpa import read_arpa
-from asrtool.lm.build import token_ngrams, word_ngrams, write_ngrams
-from asrtool.lm.fusion import NgramScorer
+from asrtool.lm.build import NgramConfig, token_ngrams, word_ngrams, write_ngrams
+from asrtool.lm.fusion import NgramScorer, ScorerTables
 from asrtool.lm.ngrams import Corpus
-from asrtool.lm.units import load_ngrams, token_names
+from asrtool.lm.units import TokenNgrams, load_ngrams
 from asrtool.tensors import map_tensors, reorder
 from tests.lm.arpas import CPU, arpa_text, by_definition, fused_scores, no_audio, pieces, random_table
 
@@ -43,8 +43,10 @@ def kneser_ney(sentences, order):
     return probability
 
 
-def test_the_estimate_equals_the_formulas(sentences):
-    ngrams, probability = word_ngrams(sentences[:380], 3), kneser_ney(sentences[:380], 3)
+@pytest.mark.parametrize("at_once", [50, 10**6])
+def test_the_estimate_equals_the_formulas(sentences, monkeypatch, at_once):
+    monkeypatch.setattr("asrtool.lm.kneser_ney.COUNTED_AT_ONCE", at_once)
+    ngrams, probability = word_ngrams(sentences[:380], NgramConfig()), kneser_ney(sentences[:380], 3)
     for sentence in sentences[375:385]:
         words = ("<s>", *(word if word in ngrams.words else "<unk>" for word in sentence.split()), "</s>")
         start, *ids, end = map(ngrams.words.index, words)
@@ -52,11 +54,14 @@ def test_the_estimate_equals_the_formulas(sentences):
         assert ngrams.score(Corpus.of([ids], start, end))[1:] == pytest.approx(expected, abs=1e-5)
 
 
-@given(st.lists(st.text("ABK", min_size=1, max_size=6), min_size=1, max_size=12), st.integers(1, 9))
-def test_probabilities_sum_to_one_after_any_context_of_a_tiny_text(tokenizers, texts, order):
+PRUNINGS = st.sampled_from([{}, {"min_counts": [1, 1, 2]}, {"min_counts": [3]}, {"prune": 0.003}])
+
+
+@given(st.lists(st.text("ABK", min_size=1, max_size=6), min_size=1, max_size=12), st.integers(1, 9), PRUNINGS)
+def test_probabilities_sum_to_one_after_any_context_of_a_tiny_text(tokenizers, texts, order, pruning):
     tokenizer = tokenizers["char"]
-    ngrams = token_ngrams(texts * 2 if order % 2 else texts, tokenizer, order)
-    scorer = NgramScorer(ngrams, list(map(ngrams.words.index, token_names(tokenizer))), CPU)
+    ngrams = token_ngrams(texts * 2 if order % 2 else texts, tokenizer, NgramConfig(order=order, **pruning))
+    scorer = NgramScorer(*TokenNgrams.of(ngrams, tokenizer), ScorerTables.of(ngrams), CPU)
     rows = scorer.score(torch.arange(ngrams.ends[-2])[None], None)
     assert rows.isfinite().all()
     assert_close(rows.exp().sum(2), torch.ones(rows.shape[:2]))
@@ -70,7 +75,8 @@ def test_stepwise_scores_equal_the_definition_under_reordering(
     tokenizer = tokenizers["char"]
     table = random_table([pieces(tokenizer, sentence) for sentence in sentences[:60]], order, dropped=dropped)
     (tmp_path / "lm").write_text(arpa_text(table))
-    scorer = NgramScorer(*load_ngrams(tmp_path / "lm", tokenizer), CPU, dense_values)
+    lm = load_ngrams(tmp_path / "lm", tokenizer)
+    scorer = NgramScorer(*lm, ScorerTables.of(lm.ngrams, dense_values), CPU)
     torch.manual_seed(0)
     state, totals, tokens = scorer.start(no_audio(3), 4), torch.zeros(3, 4), torch.zeros(3, 4, 0).long()
     for step in range(10):
@@ -109,7 +115,7 @@ def test_a_pruned_file_scores_by_the_definition(sentences, tokenizers, tmp_path,
 def test_fused_scores_equal_kenlms(kenlm, sentences, tokenizers, tmp_path, kind, ours):
     tokenizer, path = tokenizers[kind], tmp_path / "lm.arpa"
     if ours:
-        write_ngrams(sentences[:300], tokenizer, None, path)
+        write_ngrams(sentences[:300], tokenizer, NgramConfig(), path)
     else:
         path.write_text(arpa_text(random_table([pieces(tokenizer, text) for text in sentences[:300]], 4)))
     peer, tried = kenlm.Model(str(path)), sentences[280:]
@@ -126,8 +132,11 @@ def assert_words_agree(kenlm, path, peer_path, sentences):
         assert ngrams.score(corpus)[1:] == pytest.approx(expected, abs=1e-4)
 
 
-def test_word_scores_equal_kenlms_on_our_file(kenlm, sentences, tmp_path):
-    write_ngrams(sentences[:300], None, 4, tmp_path / "lm.arpa")
+@pytest.mark.parametrize("pruning", [{}, {"min_counts": [2]}, {"prune": 3e-4}])
+def test_word_scores_equal_kenlms_on_our_file(kenlm, sentences, tokenizers, tmp_path, pruning):
+    write_ngrams(
+        sentences[:300], tokenizers["char"], NgramConfig(words=True, order=4, **pruning), tmp_path / "lm.arpa"
+    )
     assert_words_agree(kenlm, tmp_path / "lm.arpa", tmp_path / "lm.arpa", sentences[250:])
 
 

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from asrtool.search.beam import Weighted, beam_search
-from asrtool.search.decoding import DECODER_HOTWORD_SHARE, DecodeConfig, Fusion, search
+from asrtool.search.decoding import DECODER_HOTWORD_SHARE, search
+from asrtool.search.fusion import Fusion
 from asrtool.search.hotwords import HotwordScorer
+from asrtool.search.options import DecodeConfig
 from asrtool.tensors import Padded
 from asrtool.text.tokens import UnitConfig, build_tokenizer
 from tests.tiny import LABELS, VOCABULARY, alone, exact_scores, random_frames, tiny_model

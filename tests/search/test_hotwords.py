@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from asrtool.search import hotwords
 from asrtool.search.beam import score_transcripts
-from asrtool.search.hotwords import HotwordScorer, count_tokens
+from asrtool.search.hotwords import HotwordScorer
 from asrtool.tensors import Padded, pad
 from asrtool.text.imported_tokens import ImportedTokenizer
+from asrtool.text.spelling import Speller
 from asrtool.text.tokens import ImportedConfig, SubwordConfig, UnitConfig, build_tokenizer
 
 TEXTS = ["a ab aba b, Ba abab. a-b", "cat catalogue Cat scat New York", "我在北京市 서울에서 café"]
@@ -49,7 +50,9 @@ def test_the_total_is_a_bonus_for_each_occurrence_of_whole_words(kind, phrases):
     usable = [i for i, piece in enumerate(tokenizer.pieces) if re.fullmatch("[abB,.▁Ġ-]+|<space>", piece)]
     transcripts = [rng.choices(usable, k=rng.randrange(12)) for _ in range(40)]
     transcripts += [
-        tokenizer.encode(f"{phrase} {phrase}") for phrase in phrases if count_tokens(tokenizer, phrase)
+        tokenizer.encode(f"{phrase} {phrase}")
+        for phrase in phrases
+        if Speller(tokenizer).count_tokens(phrase)
     ]
     texts = [" ".join(re.findall("[ab]+", tokenizer.decode(tokens).lower())) for tokens in transcripts]
     expected = [
@@ -74,7 +77,7 @@ def test_the_total_is_a_bonus_for_each_occurrence_of_whole_words(kind, phrases):
     ],
 )
 def test_edges_case_and_scripts(kind, phrase, text, counts):
-    assert count_tokens(TOKENIZERS[kind], phrase)
+    assert Speller(TOKENIZERS[kind]).count_tokens(phrase)
     (bonus,) = bonuses(kind, [phrase], [TOKENIZERS[kind].encode(text)])
     assert bonus > 2 if counts else bonus == pytest.approx(0, abs=1e-5)
 
@@ -99,4 +102,4 @@ def test_the_bonus_is_less_with_few_tokens_and_in_a_long_list():
     ("kind", "phrase"), [("char", "cat 2"), ("word", "cats"), ("bpe", "ß"), ("char", "?!")]
 )
 def test_what_the_tokens_cannot_spell(kind, phrase):
-    assert count_tokens(TOKENIZERS[kind], phrase) == 0
+    assert Speller(TOKENIZERS[kind]).count_tokens(phrase) == 0

@@ -5,7 +5,8 @@ import torch
 
 from asrtool.errors import UserError
 from asrtool.search.ctc import greedy_ctc
-from asrtool.search.decoding import DecodeConfig, search
+from asrtool.search.decoding import search
+from asrtool.search.options import DecodeConfig
 from asrtool.tensors import Padded
 from tests.tiny import LABELS, VOCABULARY, alone, exact_scores, random_frames, tiny_model
 
