@@ -1,23 +1,21 @@
 """A model directory: config.yaml, model.safetensors and the tokenizer. It needs nothing outside itself."""
 
-import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from asrtool.attention.history import Filters
 from asrtool.checkpoints.migration import migrate
 from asrtool.config import Config, parse_config, read_versioned, write_versioned
 from asrtool.errors import UserError
 from asrtool.features.spectral import FbankConfig, FeaturesConfig
-from asrtool.files import atomic_directory
 from asrtool.models.model import Model, ModelConfig
+from asrtool.outputs import OutputFolder
+from asrtool.runtime.weights import load_weights, save_weights
 from asrtool.search.decoding import DecodeConfig
 from asrtool.text.tokens import Tokenizer, TokensConfig, UnitConfig, load_tokenizer
 
@@ -52,34 +50,26 @@ class System:
         return [*(prompt.tokens(self.config.decode.language) if prompt else ()), *self.tokenizer.encode(text)]
 
 
-def save_weights(weights: dict[str, Tensor], path: Path) -> None:
-    # Copies, because cuDNN keeps an RNN's weights in one shared buffer.
-    packed = {
-        name: x.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in weights.items()
-    }
-    path.write_bytes(safetensors.torch.save(packed))
-
-
-def load_weights(path: Path) -> dict[str, Tensor]:
-    try:
-        return safetensors.torch.load_file(path)
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path}: damaged weights ({error}); copy the file again") from None
-
-
-def save_system(system: System, directory: Path, extras: Iterable[Path] = ()) -> None:
-    """`extras` are copied in too, unless the model has a file of that name."""
+def save_system(
+    system: System, out: OutputFolder | Path, extras: Mapping[str, bytes] | Iterable[Path] = ()
+) -> None:
+    """`extras` are further files, by name. Whatever else the folder holds stays."""
+    if isinstance(out, Path):
+        out = OutputFolder(out, "train")
+    if not isinstance(extras, Mapping):
+        extras = {
+            path.name: path.read_bytes() for path in extras if path.is_file() and path.parent != out.path
+        }
     # Every default is written out, so a later release's defaults cannot change a stored model.
     settings = {
         key: value for key, value in system.config.settings().items() if key in SystemConfig.model_fields
     }
-    with atomic_directory(directory) as scratch:
+    with out.staging(last=[WEIGHTS]) as scratch:
         write_versioned(scratch / CONFIG, FORMAT_VERSION, settings)
         save_weights(system.model.state_dict(), scratch / WEIGHTS)
         system.tokenizer.save(scratch)
-        for extra in extras:
-            if extra.exists() and not (scratch / extra.name).exists():
-                (shutil.copytree if extra.is_dir() else shutil.copy2)(extra, scratch / extra.name)
+        for name, contents in extras.items():
+            (scratch / name).write_bytes(contents)
 
 
 def load_system(directory: Path, trust_code: bool = False) -> System:
@@ -106,12 +96,9 @@ def assemble(config: SystemConfig, tokenizer: Tokenizer, weights: dict[str, Tens
     """
     with _SkipInitialisation():
         model = Model(config.model, config.features.dim, tokenizer.vocabulary)
-    optional = {
-        name: buffer
-        for name, buffer in model.named_buffers()
-        if name.endswith(("num_batches_tracked", "reach"))
-        or (name.startswith("normalizer.") and config.model.normalize in ("none", "utterance"))
-    }
+    optional = {f"{name}.reach": x.reach for name, x in model.named_modules() if isinstance(x, Filters)}
+    if not model.normalizer.has_statistics:
+        optional |= model.normalizer.state_dict(prefix="normalizer.")
     try:
         model.load_state_dict(optional | weights, assign=True)
     except RuntimeError as error:
@@ -132,5 +119,7 @@ class _SkipInitialisation(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if getattr(func, "__module__", None) == "torch.nn.init":
-            return args[0] if args else kwargs["tensor"]
+            tensor = args[0] if args else kwargs["tensor"]
+            if isinstance(tensor, nn.Parameter):  # a buffer may not be among the stored weights
+                return tensor
         return func(*args, **kwargs)

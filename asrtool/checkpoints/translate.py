@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from asrtool.checkpoints.model_dir import load_weights
 from asrtool.errors import UserError, name_some
+from asrtool.runtime.weights import load_weights
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -25,13 +25,13 @@ class Normalizer(nn.Module):
 
     def __init__(self, kind: Normalization, bins: int) -> None:
         super().__init__()
-        self.kind = kind
+        self.kind, self.has_statistics = kind, kind not in ("utterance", "none")
         self.register_buffer("mean", torch.zeros(bins))
         self.register_buffer("deviation", torch.ones(bins))
 
     def fit(self, utterances: Iterable[Tensor]) -> None:
         """Take the statistics from matrices [T, F]."""
-        if self.kind in ("utterance", "none"):
+        if not self.has_statistics:
             return
         moments, count = torch.zeros(2, len(self.mean), dtype=torch.float64), 0
         for features in utterances:

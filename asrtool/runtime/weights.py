@@ -1,0 +1,46 @@
+"""Files of weights: safetensors, with a checksum in their metadata."""
+
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from asrtool.errors import UserError
+
+CHECKSUM = "asrtool_checksum"
+
+
+def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
+    # Copies, because cuDNN keeps an RNN's weights in one shared buffer.
+    packed = {
+        name: x.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in weights.items()
+    }
+    path.write_bytes(safetensors.torch.save(packed, {CHECKSUM: _checksum(packed)}))
+
+
+def load_weights(path: Path) -> dict[str, Tensor]:
+    """A file without a checksum is taken as it is."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            expected = (file.metadata() or {}).get(CHECKSUM)
+        weights = safetensors.torch.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path}: damaged weights ({error}); copy the file again") from None
+    if expected and expected != _checksum(weights):
+        raise UserError(f"{path}: damaged weights (they do not match their checksum); copy the file again")
+    return weights
+
+
+def _checksum(weights: Mapping[str, Tensor]) -> str:
+    """A CRC of the sums of the 4 KB blocks. Summing is several times as fast as a CRC of the bytes."""
+    crc = 0
+    for name in sorted(weights):
+        raw = weights[name].detach().flatten().view(torch.uint8).numpy()
+        blocks, rest = np.split(raw, [len(raw) - len(raw) % 4096])
+        sums = blocks.view("<u8").reshape(-1, 512).sum(1)
+        crc = zlib.crc32(sums.tobytes() + rest.tobytes(), crc)
+    return f"{crc:08x}"
