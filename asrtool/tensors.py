@@ -20,7 +20,7 @@ class Padded(NamedTuple):
 
     def mask(self) -> Tensor:
         """[B, T], true on real positions."""
-        real = torch.arange(self.values.size(1)) < self.lengths[:, None]
+        real = torch.arange(self.values.size(1), device=self.lengths.device) < self.lengths[:, None]
         return real.to(self.values.device, non_blocking=True)
 
     def zero_padding(self) -> Tensor:

@@ -16,9 +16,14 @@ State = tuple[Tensor, ...]
 class Term(NamedTuple):
     """f = offset + features @ projection. It stays in factors, since it is as large as [B, K, H, T, A]."""
 
-    offset: Tensor | None = None  # broadcasts to [B, K, H, A]
+    offset: Tensor | None = None  # [B, K, H, A], or [A] for all
     features: Tensor | None = None  # [B, K, H, T, C]
     projection: Tensor | None = None  # [H, C, A]
+
+    def of_rows(self, rows: slice) -> "Term":
+        """The term of some of the utterances."""
+        offset = self.offset if self.offset is None or self.offset.dim() == 1 else self.offset[rows]
+        return Term(offset, None if self.features is None else self.features[rows], self.projection)
 
 
 class History(nn.Module):

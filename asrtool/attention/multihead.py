@@ -7,8 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-SCORES_AT_ONCE = 2**20  # so many stay in a CPU's cache
-
 
 class KeyValues(NamedTuple):
     """What queries attend to."""
@@ -33,29 +31,23 @@ def causal_bias(size: int, device: torch.device) -> Tensor:
     return mask_bias(torch.ones(1, size, size, dtype=torch.bool, device=device).tril())
 
 
-def _weights(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
+def attention_weights(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
     """[B, H, Q, T]"""
     scores = (queries * queries.size(-1) ** -0.5) @ keys.transpose(2, 3)
     return (scores if bias is None else scores.add_(bias.to(scores.dtype))).softmax(-1)
 
 
-def _context(queries: Tensor, memory: KeyValues, bias: Tensor | None) -> Tensor:
-    """[B, H, Q, d]. On a CPU, plain products beat the fused kernel in bf16, and in a backward pass."""
-    if not queries.is_cpu or not (queries.requires_grad or queries.dtype == torch.bfloat16):
-        return _fused_context(queries, memory, bias)
-    batch, heads, count, _ = queries.shape
-    step = max(SCORES_AT_ONCE // (batch * count * memory.keys.size(2)), 1)
-    if step >= heads or queries.requires_grad:
-        return _weights(queries, memory.keys, bias) @ memory.values
-    parts = []
-    for some in (slice(first, first + step) for first in range(0, heads, step)):
-        own_bias = bias if bias is None or bias.size(1) == 1 else bias[:, some]
-        parts.append(_weights(queries[:, some], memory.keys[:, some], own_bias) @ memory.values[:, some])
-    return torch.cat(parts, 1)
+class DotProductAttention(nn.Module):
+    """queries [B, H, Q, d] -> [B, H, Q, d]. It is a module so that a device can have its own kernel."""
 
+    def forward(self, queries: Tensor, memory: KeyValues, bias: Tensor | None) -> Tensor:
+        return F.scaled_dot_product_attention(
+            queries, *memory, None if bias is None else bias.to(queries.dtype)
+        )
 
-def _fused_context(queries: Tensor, memory: KeyValues, bias: Tensor | None) -> Tensor:
-    return F.scaled_dot_product_attention(queries, *memory, None if bias is None else bias.to(queries.dtype))
+    def over_cache(self, queries: Tensor, cache: KeyValues, bias: Tensor | None) -> Tensor:
+        """The same, for keys that grow at every call."""
+        return self(queries, cache, bias)
 
 
 class MultiHeadAttention(nn.Module):
@@ -66,6 +58,7 @@ class MultiHeadAttention(nn.Module):
         self.heads = heads
         self.query = nn.Linear(dim, dim)
         self.key_value = nn.Linear(memory_dim or dim, 2 * dim)
+        self.attend = DotProductAttention()
         self.output = nn.Linear(dim, dim)
 
     def project(self, source: Tensor) -> KeyValues:
@@ -79,8 +72,8 @@ class MultiHeadAttention(nn.Module):
         """x [B, Q, D] -> [B, Q, D]. The weights are appended to `maps`, if given."""
         queries = self._split(self.query(x))
         if maps is not None:
-            maps.append(_weights(queries, memory.keys, bias))
-        return self._join(_context(queries, memory, bias))
+            maps.append(attention_weights(queries, memory.keys, bias))
+        return self._join(self.attend(queries, memory, bias))
 
     def _split(self, x: Tensor) -> Tensor:
         """[B, Q, D] -> [B, H, Q, d]"""
@@ -99,8 +92,7 @@ class SelfAttention(MultiHeadAttention):
             return super().forward(x, memory, bias)
         cache.keys[:, :, -x.size(1) :] = memory.keys
         cache.values[:, :, -x.size(1) :] = memory.values
-        # A cache grows at every step, and plain products would be compiled for each of its sizes.
-        return self._join(_fused_context(self._split(self.query(x)), cache, bias))
+        return self._join(self.attend.over_cache(self._split(self.query(x)), cache, bias))
 
 
 class RelativeSelfAttention(MultiHeadAttention):
@@ -135,7 +127,7 @@ class RelativeSelfAttention(MultiHeadAttention):
         by_key = self._by_key(by_distance.unflatten(1, x.shape[:2]), bias)
         bias = torch.add(bias.to(by_key.dtype), by_key, alpha=scale)
         queries = self._split(queries + self.content_bias.to(queries.dtype))
-        return self._join(_context(queries, self.project(x), bias))
+        return self._join(self.attend(queries, self.project(x), bias))
 
 
 class LegacyRelativeSelfAttention(RelativeSelfAttention):

@@ -16,7 +16,6 @@ from asrtool.config import Config
 from asrtool.tensors import Padded
 
 FORWARD_FLOOR = 1e-6
-HIDDEN_VALUES_AT_ONCE = 1 << 20  # of the additive score: on a CPU, so many stay in the cache
 
 
 class UniformConfig(Config):
@@ -138,18 +137,13 @@ class AdditiveScore(ProjectedScore):
         queries = self.query(query).unflatten(2, self.shape)  # [B, K, H, A]
         if history.offset is not None:
             queries = queries + history.offset.to(queries.dtype)
-        gain = 2 * self.gain[..., None].to(keys.dtype)
-        count, scores = len(keys), []
-        if keys.is_cpu and not keys.requires_grad:
-            count = max(1, HIDDEN_VALUES_AT_ONCE // (keys[0].numel() * query.size(1)))
-        for rows in (slice(first, first + count) for first in range(0, len(keys), count)):
-            hidden = _by_head(torch.add(keys[rows], queries[rows, :, :, None], alpha=2))
-            if history.features is not None and history.projection is not None:
-                features = _by_head(2 * history.features[rows].to(keys.dtype))
-                add_product = hidden.baddbmm if torch.is_grad_enabled() else hidden.baddbmm_
-                hidden = add_product(features, history.projection.to(keys.dtype))
-            scores.append(hidden.sigmoid_() @ gain)
-        return torch.cat(scores, 1).view(len(gain), *query.shape[:2], -1).movedim(0, 2)
+        hidden = _by_head(torch.add(keys, queries[:, :, :, None], alpha=2))
+        if history.features is not None and history.projection is not None:
+            features = _by_head(2 * history.features.to(keys.dtype))
+            add_product = hidden.baddbmm if torch.is_grad_enabled() else hidden.baddbmm_
+            hidden = add_product(features, history.projection.to(keys.dtype))
+        scores = hidden.sigmoid_() @ (2 * self.gain[..., None].to(keys.dtype))
+        return scores.view(len(self.gain), *query.shape[:2], -1).movedim(0, 2)
 
 
 def _by_head(values: Tensor) -> Tensor:

@@ -13,13 +13,11 @@ from asrtool.models.encoder import Encoder
 from asrtool.models.layers import (
     AttentionStackConfig,
     Blocks,
-    Dropout,
     Kernel,
     MaskedBatchNorm,
     Residual,
     TimeConv,
     feed_forward,
-    in_groups,
 )
 from asrtool.tensors import Padded
 
@@ -119,7 +117,7 @@ class BranchMixer(nn.Module):
         self.mlp = GatedMlp(config)
         self.depthwise = _depthwise(2 * config.dim, config.merge_kernel)
         self.merge = nn.Linear(2 * config.dim, config.dim)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         far = self.attention(self.attention_norm(x), layout.bias, layout.distances)
@@ -147,15 +145,12 @@ class MacaronEncoder(Encoder):
     def __init__(self, config: MacaronConfig, input_dim: int, mixer: Callable[[], nn.Module]) -> None:
         super().__init__(config.dim)
         self.input = nn.Linear(input_dim, config.dim)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.blocks = Blocks(MacaronBlock(config, mixer()) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.dim) if config.final_norm else nn.Identity()
         self.distances = config.attention.distances
 
     def forward(self, frames: Padded) -> Padded:
-        return in_groups(self._encode, frames, self.dim, self.training)
-
-    def _encode(self, frames: Padded) -> Tensor:
         x, mask = self.dropout(self.input(frames.zero_padding()) * self.dim**0.5), frames.mask()
         layout = Layout(frames.lengths, mask, mask_bias(mask[:, None]), self.distances(x))
-        return self.norm(self.blocks(x, layout))
+        return Padded(self.norm(self.blocks(x, layout)), frames.lengths)

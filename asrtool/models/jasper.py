@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from asrtool.config import Config
 from asrtool.models.encoder import Encoder
-from asrtool.models.layers import Blocks, Dropout, DropoutRate, Kernel, MaskedBatchNorm, TimeConv
+from asrtool.models.layers import Blocks, DropoutRate, Kernel, MaskedBatchNorm, TimeConv
 from asrtool.tensors import Padded
 
 
@@ -53,7 +53,7 @@ class JasperBlock(nn.Module):
     def __init__(self, units: list[NormedConv], residuals: list[NormedConv], dropout: float) -> None:
         super().__init__()
         self.units, self.residuals = nn.ModuleList(units), nn.ModuleList(residuals)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, lengths: Tensor, *earlier: Tensor) -> Padded:
         x = Padded(earlier[-1], lengths)

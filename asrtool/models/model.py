@@ -14,7 +14,6 @@ from asrtool.features.normalize import Normalization, Normalizer
 from asrtool.models.conformer import ConformerConfig, EBranchformerConfig
 from asrtool.models.ctc import CtcConfig, CtcHead, SpellingHead, frames_needed
 from asrtool.models.jasper import JasperConfig
-from asrtool.models.layers import Blocks
 from asrtool.models.rnn_decoder import RnnDecoderConfig
 from asrtool.models.rnn_encoder import RnnEncoderConfig
 from asrtool.models.subsamplers import ConvConfig, SubsamplerConfig
@@ -44,11 +43,6 @@ class ModelConfig(Config):
         if self.ctc and self.ctc.weight == 1 and (self.decoder or self.transducer):
             raise ValueError("at ctc.weight 1 the other head would never be trained; set it to null")
         return self
-
-
-def is_by_token(name: str) -> bool:
-    """Whether the weight of this name has a row for each token."""
-    return ".embedding." in name or ".classifier." in name
 
 
 class Model(nn.Module):
@@ -109,11 +103,6 @@ class Model(nn.Module):
         ctc = 0 if self.ctc is None else ctc_weight if others else 1
         weights = {"ctc": ctc} | {name: (1 - ctc) / len(others) for name in others}
         return {name: weight for name, weight in weights.items() if weight}
-
-    def recompute_activations(self) -> None:
-        for module in self.modules():
-            if isinstance(module, Blocks):
-                module.recompute = True
 
     def encode(self, features: Padded, augment: Callable[[Padded], Padded] | None = None) -> Padded:
         """[B, T, F] -> [B, T', D]. Each utterance must be long enough to give a frame."""

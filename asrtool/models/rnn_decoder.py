@@ -15,7 +15,7 @@ from asrtool.attention.recurrent import (
 )
 from asrtool.config import Fraction
 from asrtool.models.decoder import Decoder, DecoderConfig
-from asrtool.models.layers import Dropout, DropoutRate, LstmStack
+from asrtool.models.layers import DropoutRate, LstmStack
 from asrtool.tensors import Padded, map_tensors, reorder
 from asrtool.text.tokens import Vocabulary
 
@@ -50,7 +50,7 @@ class RnnDecoder(Decoder):
         self.embedding = nn.Embedding(vocabulary.size, config.dim)
         self.attention = RecurrentAttention(config.attention, encoder_dim, config.dim, config.dim)
         self.lstm = LstmStack(config.dim + encoder_dim, config.dim, config.layers)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.classifier = nn.Linear(config.dim + encoder_dim, vocabulary.size)
 
     def token_tables(self) -> list[nn.Module]:

@@ -5,17 +5,15 @@ from math import prod
 from typing import Literal, Self
 
 import torch
-import torch.nn.functional as F
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from asrtool.config import Config
 from asrtool.models.encoder import Encoder
-from asrtool.models.layers import Blocks, Dropout, DropoutRate, MaskedBatchNorm
+from asrtool.models.layers import Blocks, DropoutRate, MaskedBatchNorm
 from asrtool.tensors import Padded, reorder
 
 CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "plain": nn.RNN}
-WIDE_INPUT = 6  # times an LSTM's own width: beyond it, `_run_projected` is the faster
 
 
 class RnnEncoderConfig(Config):
@@ -45,31 +43,8 @@ class RnnEncoderConfig(Config):
 
 def _reversed(x: Tensor, lengths: Tensor) -> Tensor:
     """[B, T, D] with each utterance's real frames in reverse, and its padding still at the end."""
-    source = (lengths[:, None] - 1 - torch.arange(x.size(1))) % x.size(1)
+    source = (lengths[:, None] - 1 - torch.arange(x.size(1), device=lengths.device)) % x.size(1)
     return reorder(x, source.to(x.device, non_blocking=True))
-
-
-def _run(network: nn.Module, x: Tensor) -> Tensor:
-    if x.is_cpu:
-        wide = isinstance(network, nn.LSTM) and network.input_size > WIDE_INPUT * network.hidden_size
-        return _run_projected(network, x) if wide and x.requires_grad else network(x)[0]
-    # Autocast may give cuDNN's networks fp16 whatever type was asked for, and nothing here scales the loss.
-    with torch.autocast(x.device.type, enabled=False):
-        return network(x.to(next(network.parameters()).dtype))[0]
-
-
-def _run_projected(lstm: nn.Module, x: Tensor) -> Tensor:
-    """The same output, with the input's weights applied to all frames first and an identity in their place.
-
-    oneDNN adds to those weights' gradient frame by frame, which is slow when they outgrow the cache.
-    """
-    input_weight, *others = lstm.parameters()
-    gates = F.linear(x, input_weight)
-    zeros = gates.new_zeros(1, len(x), gates.size(2) // 4)
-    weights = [torch.eye(gates.size(2), dtype=input_weight.dtype), *others]
-    return torch.lstm(
-        gates, [zeros, zeros], weights, True, 1, 0.0, train=True, bidirectional=False, batch_first=True
-    )[0]
 
 
 class RnnLayer(nn.Module):
@@ -86,18 +61,23 @@ class RnnLayer(nn.Module):
             self.projection.append(nn.Linear(self.dim, config.projection))
             self.projection.append(nn.Tanh() if config.last_tanh or not last else nn.Identity())
             self.dim = config.projection
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, frames: Padded) -> Padded:
         x, lengths = frames
         if self.norm is not None:
             x = self.norm(frames).relu()
-        y = _run(self.forwards, x)
+        y = self.run(self.forwards, x)
         if self.backwards is not None:
-            y = torch.cat([y, _reversed(_run(self.backwards, _reversed(x, lengths)), lengths)], -1)
+            y = torch.cat([y, _reversed(self.run(self.backwards, _reversed(x, lengths)), lengths)], -1)
         return Padded(
             self.dropout(self.projection(y[:, :: self.stride])), (lengths + self.stride - 1) // self.stride
         )
+
+    def run(self, network: nn.RNNBase, x: Tensor) -> Tensor:
+        # Autocast may run cuDNN in fp16 whatever type was asked for, and nothing here scales the loss.
+        with torch.autocast("cuda", enabled=False):
+            return network(x.to(next(network.parameters()).dtype))[0]
 
 
 class RnnEncoder(Encoder):

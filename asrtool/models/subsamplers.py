@@ -1,7 +1,6 @@
 """Convolutions that turn features [B, T, F] into fewer, wider frames [B, T', dim]."""
 
 from collections.abc import Iterable, Sequence
-from math import prod
 from typing import Literal, TypeVar
 
 import torch
@@ -17,7 +16,6 @@ from asrtool.tensors import Padded
 
 Size = TypeVar("Size", int, Tensor)
 TIME, FREQUENCY = 0, 1
-VALUES_AT_ONCE = 6_000_000
 
 
 class Stage(nn.Module):
@@ -44,24 +42,17 @@ class Stage(nn.Module):
         if self.norm is not None:
             image = self.norm(Padded(image.permute(0, 2, 3, 1), unpooled)).permute(0, 3, 1, 2)
         if self.activation != "none":
-            _clear_padding(Padded(image.permute(0, 2, 3, 1), unpooled))
+            image = self.zero_padding(image, unpooled)
             if self.pool > 1:  # it gives the same before the activation, which then has less to do
-                image = self._max_pool(image)
+                image = self.max_pool(image)
             image = image.relu_() if self.norm is None else F.hardtanh(image, 0, 20)
         return Padded(image.permute(0, 2, 3, 1), lengths)
 
-    def _max_pool(self, image: Tensor) -> Tensor:
-        if image.requires_grad or image.size(2) % 2 or image.size(3) % 2:
-            return F.max_pool2d(image, 2, ceil_mode=self.pools_the_rest)
-        # Several times as fast as torch's, which also finds where each maximum is.
-        image = torch.maximum(image[:, :, ::2], image[:, :, 1::2])
-        return torch.maximum(image[..., ::2], image[..., 1::2])
+    def zero_padding(self, image: Tensor, lengths: Tensor) -> Tensor:
+        return Padded(image.permute(0, 2, 3, 1), lengths).zero_padding().permute(0, 3, 1, 2)
 
-
-def _clear_padding(x: Padded) -> None:
-    """In place. Autograd need not know: the activation that follows passes no gradient at zero."""
-    shortest = int(x.lengths.min())
-    x.values.detach()[:, shortest:].masked_fill_(~x.mask()[:, shortest:, None, None], 0)
+    def max_pool(self, image: Tensor) -> Tensor:
+        return F.max_pool2d(image, 2, ceil_mode=self.pools_the_rest)
 
 
 def _output_size(stages: Iterable[Stage], size: Size, axis: int) -> Size:
@@ -90,21 +81,8 @@ class Subsampler(Encoder):
         return _output_size(self.stages, lengths, TIME).clamp(min=0)
 
     def forward(self, features: Padded) -> Padded:
-        values, lengths = features.zero_padding()[..., None], features.lengths
-        rows = self._rows_at_once(values)
-        parts = map(Padded, values.split(rows), lengths.split(rows))
-        return Padded(
-            torch.cat([self.stages(part).values.flatten(2) for part in parts]), self.output_lengths(lengths)
-        )
-
-    def _rows_at_once(self, values: Tensor) -> int:
-        """The first stage's output is the model's largest tensor. On a CPU, small parts stay in the cache."""
-        first = next(iter(self.stages), None)
-        if not (values.is_cpu and isinstance(first, Stage)) or (first.norm is not None and self.training):
-            return len(values)
-        return max(
-            1, VALUES_AT_ONCE * prod(first.conv.stride) // (values[0].numel() * first.conv.out_channels)
-        )
+        values, lengths = self.stages(Padded(features.zero_padding()[..., None], features.lengths))
+        return Padded(values.flatten(2), lengths)
 
 
 class WhisperSubsampler(Encoder):
@@ -123,9 +101,8 @@ class WhisperSubsampler(Encoder):
         if self.window:
             # Whisper's features have a floor 2 below their peak, and never under -1.5.
             peak = features.values.masked_fill(~features.mask()[..., None], -2).amax((1, 2), keepdim=True)
-            whole = Padded(
-                F.pad(features.values, (0, 0, 0, self.window - features.values.size(1))), features.lengths
-            )
+            frames = torch.arange(self.window, device=peak.device).clamp(max=features.values.size(1) - 1)
+            whole = Padded(features.values.index_select(1, frames), features.lengths)
             values = torch.where(whole.mask()[..., None], whole.values, (peak - 2).clamp(min=-1.5))
             features = Padded(values, torch.full_like(features.lengths, self.window))
         mask = features.mask()

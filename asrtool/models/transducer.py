@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from asrtool.config import Config
 from asrtool.models.head import Head
-from asrtool.models.layers import Dropout, DropoutRate, LstmStack
+from asrtool.models.layers import DropoutRate, LstmStack
 from asrtool.tensors import Padded, running_logaddexp
 from asrtool.text.tokens import Vocabulary
 
@@ -69,7 +69,7 @@ class TransducerHead(Head):
             if predictor.kind == "lstm"
             else LastLabels(predictor.dim, predictor.context)
         )
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.from_frames = nn.Linear(encoder_dim, config.joint_dim)
         self.from_labels = nn.Linear(predictor.dim, config.joint_dim, bias=False)
         self.activation = torch.tanh_ if config.activation == "tanh" else torch.relu_

@@ -18,15 +18,7 @@ from asrtool.attention.multihead import (
 from asrtool.errors import UserError
 from asrtool.models.decoder import Decoder, DecoderConfig
 from asrtool.models.encoder import Encoder
-from asrtool.models.layers import (
-    AttentionStackConfig,
-    Blocks,
-    Dropout,
-    DropoutRate,
-    Residual,
-    feed_forward,
-    in_groups,
-)
+from asrtool.models.layers import AttentionStackConfig, Blocks, DropoutRate, Residual, feed_forward
 from asrtool.tensors import Padded, reorder
 from asrtool.text.tokens import Vocabulary
 
@@ -101,9 +93,10 @@ class Positions(nn.Module):
         super().__init__()
         self.table = nn.Embedding(config.positions, config.dim) if config.positions else None
 
-    def forward(self, x: Tensor, positions: Tensor) -> Tensor:
-        """x [B, N, D] plus the vectors of positions [N] or [1]."""
-        positions = positions.to(x.device, non_blocking=True)
+    def forward(self, x: Tensor, step: int | None = None) -> Tensor:
+        """x [B, N, D] plus the vectors of positions 0 to N - 1, or all plus that of position `step`."""
+        first, end = (0, x.size(1)) if step is None else (step, step + 1)
+        positions = torch.arange(first, end, device=x.device)
         if self.table is None:
             return x + sinusoids(positions, x.size(-1)).to(x.dtype)
         # Only padding lies past the table: `Model` keeps longer input out.
@@ -119,18 +112,16 @@ class TransformerEncoder(Encoder):
         if config.input == "none" and input_dim != config.dim:
             raise UserError(f"model.encoder.input is none, so its dim must be the subsampler's, {input_dim}")
         self.positions = Positions(config)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.blocks = Blocks(Block(config) for _ in range(config.layers))
         self.norm = _final_norm(config)
 
     def forward(self, frames: Padded) -> Padded:
-        return in_groups(self._encode, frames, self.dim, self.training)
+        x = self.dropout(self.positions(self.input(frames.zero_padding())))
+        return Padded(self.norm(self.blocks(x, self.padding_bias(frames))), frames.lengths)
 
-    def _encode(self, frames: Padded) -> Tensor:
-        x = self.input(frames.zero_padding())
-        x = self.dropout(self.positions(x, torch.arange(x.size(1))))
-        is_padded = self.training or frames.lengths.min() < x.size(1)  # a step keeps one form
-        return self.norm(self.blocks(x, mask_bias(frames.mask()[:, None]) if is_padded else None))
+    def padding_bias(self, frames: Padded) -> Tensor | None:
+        return mask_bias(frames.mask()[:, None])
 
 
 class DecodingState(NamedTuple):
@@ -154,7 +145,7 @@ class TransformerDecoder(Decoder):
         self.embedding = nn.Embedding(vocabulary.size, config.dim)
         # Scaled by sqrt(dim) it then has the size of the positions, which it would otherwise drown.
         nn.init.normal_(self.embedding.weight, std=config.dim**-0.5)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.blocks = Blocks(Block(config, encoder_dim) for _ in range(config.layers))
         self.norm = _final_norm(config)
         self.positions = Positions(config)
@@ -163,8 +154,8 @@ class TransformerDecoder(Decoder):
     def token_tables(self) -> list[nn.Module]:
         return [self.embedding, self.classifier] if self.classifier else [self.embedding]
 
-    def _embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        return self.dropout(self.positions(self.embedding(tokens) * self.scale, positions))
+    def _embed(self, tokens: Tensor, step: int | None = None) -> Tensor:
+        return self.dropout(self.positions(self.embedding(tokens) * self.scale, step))
 
     def _logits(self, x: Tensor) -> Tensor:
         x = self.norm(x)
@@ -185,10 +176,7 @@ class TransformerDecoder(Decoder):
 
     def forward(self, encoded: Padded, inputs: Tensor, maps: list[Tensor] | None = None) -> Tensor:
         sources, source_bias = self._sources(encoded)
-        x, bias = (
-            self._embed(inputs, torch.arange(inputs.size(1))),
-            causal_bias(inputs.size(1), inputs.device),
-        )
+        x, bias = self._embed(inputs), causal_bias(inputs.size(1), inputs.device)
         for block, source in zip(self.blocks, sources, strict=True):
             x = self.blocks.run(block, x, bias, (source, source_bias), None, maps)
         return self._logits(x)
@@ -221,7 +209,7 @@ class TransformerDecoder(Decoder):
             caches = [KeyValues(*(F.pad(part, (0, 0, 0, used)) for part in cache)) for cache in caches]
         itself = torch.eye(beam, dtype=torch.bool, device=token.device).expand(batch, -1, -1)
         ancestors = torch.cat([ancestors, itself], 2)
-        x, bias = self._embed(token, torch.tensor([used // beam])), mask_bias(ancestors)
+        x, bias = self._embed(token, used // beam), mask_bias(ancestors)
         for block, source, cache in zip(self.blocks, sources, caches, strict=True):
             x = block(
                 x, bias, (source, source_bias), KeyValues(*(part[:, :, : used + beam] for part in cache))

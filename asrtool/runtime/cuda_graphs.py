@@ -12,6 +12,7 @@ from torch._utils import _unflatten_dense_tensors
 from torch.cuda import CUDAGraph
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from asrtool.models.encoder import Encoder
 from asrtool.tensors import Padded
 
 MOST_SHAPES = 256
@@ -39,17 +40,21 @@ class CudaGraphs:
     def __init__(self, module: nn.Module) -> None:
         self.module, self.plain = module, module.forward
         self.weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-        self.gradients = torch.cat(
-            [x.detach().flatten() for x in self.weights.values()]
-        )  # one for all shapes
+        # All shapes write their gradients here.
+        self.gradients = torch.cat([x.detach().flatten() for x in self.weights.values()])
         torch.cuda.set_device(self.gradients.device)
-        self.pool = torch.cuda.graph_pool_handle()
+        # Graphs of one stream share a cuBLAS workspace, which goes with the first of them to be freed
+        # (pytorch/pytorch#193402). So these, which are freed together, have a stream to themselves.
+        self.stream, self.pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
         self.seen: set[tuple[Any, ...]] = set()
         self.recordings: dict[tuple[Any, ...], _Recording] = {}
         module.forward = self.forward
 
     def forward(self, frames: Padded, *others: Any) -> Any:
-        if not (self.module.training and torch.is_grad_enabled()) or torch.cuda.is_current_stream_capturing():
+        if (
+            not (self.module.training and torch.is_grad_enabled())
+            or torch.cuda.current_stream() == self.stream
+        ):
             return self.plain(frames, *others)
         inputs = tree_flatten((frames, *others))[0]
         shape = tuple((x.shape, x.dtype) for x in inputs)
@@ -59,8 +64,11 @@ class CudaGraphs:
                 return self.plain(frames, *others)
             self.recordings[shape] = self._record(frames, *others)
         output = _Replay.apply(self, self.recordings[shape], *inputs, *self.weights.values())
-        lengths_of = getattr(self.module, "output_lengths", None)
-        return Padded(output, lengths_of(frames.lengths)) if lengths_of else output
+        return (
+            Padded(output, self.module.output_lengths(frames.lengths))
+            if isinstance(self.module, Encoder)
+            else output
+        )
 
     def _has_room(self) -> bool:
         """Recordings keep their own memory. Batches that fill much of the GPU keep it busy without them."""
@@ -69,24 +77,45 @@ class CudaGraphs:
 
     def _record(self, *arguments: Any) -> _Recording:
         device, (given, structure) = self.gradients.device, tree_flatten(arguments)
-        # A graph cannot read the host, so lengths move to the GPU, and so do the masks made from them.
+        # A graph cannot read the host, so the lengths move to the GPU too.
         inputs = [x.detach().to(device, copy=True) for x in given]
         # New leaves on the same memory: autograd has tied the weights themselves to another stream.
         leaves = {name: weight.detach().requires_grad_() for name, weight in self.weights.items()}
         sources = [inputs[0].requires_grad_(), *leaves.values()]
+        autocast = partial(
+            torch.autocast, "cuda", torch.bfloat16, torch.is_autocast_enabled(), cache_enabled=False
+        )
+
+        def run_forward(tensors: dict[str, Tensor]) -> Tensor:
+            with device, autocast():
+                result = torch.func.functional_call(self.module, tensors, tree_unflatten(inputs, structure))
+            return result.values if isinstance(result, Padded) else result
+
+        def run_backward(output: Tensor, gradient: Tensor) -> Tensor:
+            with torch.autocast("cuda", enabled=False):
+                found = torch.autograd.grad(output, sources, gradient, materialize_grads=True)
+            torch.cat([part.flatten() for part in found[1:]], out=self.gradients)
+            return found[0]
+
         gc.collect()  # an earlier model's graph would spoil this one if it were freed during the capture
+        # The warm-up makes the stream's workspaces outside the graphs. It must leave no other trace.
+        spare_buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream), torch.random.fork_rng([device]):
+            output = run_forward(leaves | spare_buffers)
+            run_backward(output, torch.zeros_like(output))
+        del output
         forward, backward = CUDAGraph(), CUDAGraph()
-        capture = partial(torch.cuda.graph, pool=self.pool, capture_error_mode="thread_local")
-        autocast = torch.autocast("cuda", torch.bfloat16, torch.is_autocast_enabled(), cache_enabled=False)
-        with capture(forward), device, autocast:
-            result = torch.func.functional_call(self.module, leaves, tree_unflatten(inputs, structure))
-        output = result.values if isinstance(result, Padded) else result
+        capture = partial(
+            torch.cuda.graph, pool=self.pool, stream=self.stream, capture_error_mode="thread_local"
+        )
+        with capture(forward):
+            output = run_forward(leaves)
         output_gradient = torch.empty_like(output)
-        with capture(backward), torch.autocast("cuda", enabled=False):
-            found = torch.autograd.grad(output, sources, output_gradient, materialize_grads=True)
-            torch.cat([gradient.flatten() for gradient in found[1:]], out=self.gradients)
+        with capture(backward):
+            input_gradient = run_backward(output, output_gradient)
         detached = [x.detach() for x in inputs]
-        return _Recording(forward, backward, detached, output.detach(), output_gradient, found[0])
+        return _Recording(forward, backward, detached, output.detach(), output_gradient, input_gradient)
 
 
 class _Replay(torch.autograd.Function):

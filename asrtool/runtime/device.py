@@ -1,17 +1,14 @@
 """Choosing the device and the precision."""
 
+import logging
 import os
+import re
 
 import torch
 
 from asrtool.errors import UserError
 
-# oneDNN compiles a kernel for each shape of each bf16 product, at milliseconds each. Its default caches
-# of 1,024 hold less than an epoch's shapes, so it would compile all the time.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "8192")
-# cuDNN compiles its attention for each shape, and a search has a new one at every step.
-torch.backends.cuda.enable_cudnn_sdp(False)
+log = logging.getLogger(__name__)
 
 # Values of ONEDNN_MAX_CPU_ISA that take these instructions away from torch.
 WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE")
@@ -19,9 +16,11 @@ WITHOUT_BF16 = (*WITHOUT_VNNI, "AVX512_CORE_VNNI")
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is the GPU when there is one. A GPU that is asked for and missing is an error."""
+    """`auto` is the GPU if one works. A GPU that is asked for and cannot be used is an error."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if fault := _gpu_fault(0):
+            log.warning("using the CPU: %s", fault)
+        return torch.device("cuda" if torch.cuda.is_available() and not fault else "cpu")
     kind, colon, index = name.partition(":")
     if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
         raise UserError(f"unknown device '{name}'; use auto, cpu, cuda or cuda:N")
@@ -31,7 +30,24 @@ def choose_device(name: str) -> torch.device:
             f"{torch.cuda.device_count()} GPUs; "
             "check the driver and CUDA_VISIBLE_DEVICES, or use the CPU"
         )
+    if kind == "cuda" and (fault := _gpu_fault(int(index or 0))):
+        raise UserError(f"device {name} cannot be used: {fault}")
     return torch.device(name)
+
+
+def _gpu_fault(index: int) -> str | None:
+    """Why this build of torch cannot run on a GPU that the machine has."""
+    if not torch.cuda.device_count() or torch.version.hip:
+        return None
+    build = f"torch {torch.__version__}, which is built for CUDA {torch.version.cuda}"
+    remedy = "install torch's cu126 wheel (CUDA 12.6), as pytorch.org/get-started shows"
+    if not torch.cuda.is_available():
+        return f"the NVIDIA driver is too old, or not working, for {build}; update the driver, or {remedy}"
+    major, minor = torch.cuda.get_device_capability(index)
+    oldest = min(map(int, re.findall(r"\d+", " ".join(torch.cuda.get_arch_list()))), default=0)
+    if 10 * major + minor < oldest:
+        return f"this GPU, of compute capability {major}.{minor}, is too old for {build}; {remedy}"
+    return None
 
 
 def count_gpus(name: str) -> int:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from asrtool.errors import UserError
 from asrtool.models.model import Model
+from asrtool.runtime.accelerate import accelerate
 from asrtool.runtime.device import choose_dtype, has_native_bf16, has_native_int8
-from asrtool.runtime.memory import reuse_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,6 @@ LARGE_ENCODER = 300_000_000
 ROWS_AT_ONCE = 512  # the temporaries stay in the processor's cache, and there are few shapes to compile
 LEVELS = 127
 MIXED_CHANNELS = 64
-LARGE_PRODUCT = 8_000_000  # multiplications; fewer do not repay compiling a kernel
 
 
 @cache
@@ -75,15 +74,6 @@ class Int8Linear(nn.Module):
         return result.unflatten(0, x.shape[:-1])
 
 
-class OneDnnLinear(nn.Linear):
-    """In fp32 torch multiplies with MKL, which runs at half of oneDNN's speed on AMD's processors."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.numel() * self.out_features < LARGE_PRODUCT:
-            return super().forward(x)
-        return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-
-
 def quantize(module: nn.Module, dtype: torch.dtype) -> None:
     """Replace the linear layers inside `module`, one at a time so that each frees its old weights."""
     for name in [name for name, _ in module.named_children()]:
@@ -106,10 +96,9 @@ def choose_precision(model: Model, device: torch.device) -> str:
 
 
 def set_precision(model: Model, precision: str, device: torch.device) -> None:
-    """Move a model from the CPU to `device` and `precision`, for good."""
+    """Move a plain model from the CPU to `device` and `precision`, for good, and make it fast there."""
     if precision not in PRECISIONS:
         raise UserError(f"unknown precision '{precision}'; use one of {', '.join(PRECISIONS)}")
-    reuse_freed_memory()
     if precision == "auto":
         precision = choose_precision(model, device)
     if precision == "int8":
@@ -123,14 +112,7 @@ def set_precision(model: Model, precision: str, device: torch.device) -> None:
         dtype = choose_dtype(precision, device)
     for part in model.children():
         part.to(device, torch.float32 if part is model.normalizer else dtype)
-    if (
-        dtype == torch.float32
-        and device.type == "cpu"
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    ):
-        for module in model.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = OneDnnLinear
+    accelerate(model)
 
 
 def _count_weights(module: nn.Module) -> int:
