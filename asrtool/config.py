@@ -111,10 +111,13 @@ def check_version(path: Path, found: object, supported: int) -> None:
 
 
 def load_settings(
-    cls: type[Config], path: Path | None, overrides: Sequence[str], base: Settings | None = None
+    cls: type[Config],
+    source: Path | Mapping[str, Any] | None,
+    overrides: Sequence[str],
+    base: Settings | None = None,
 ) -> Settings:
-    """A YAML file laid over `base`, and then the `KEY=VALUE` overrides in order."""
-    settings = _merge(base or {}, read_yaml(path) if path else {})
+    """A YAML file or a mapping laid over `base`, and then the `KEY=VALUE` overrides in order."""
+    settings = _merge(base or {}, read_yaml(source) if isinstance(source, Path) else dict(source or {}))
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
@@ -124,11 +127,15 @@ def load_settings(
 
 
 def load_config(
-    cls: type[C], path: Path | None, overrides: Sequence[str] = (), base: Settings | None = None
+    cls: type[C],
+    source: Path | Mapping[str, Any] | None,
+    overrides: Sequence[str] = (),
+    base: Settings | None = None,
 ) -> C:
     """A config that the user passes, which may therefore name code."""
-    origin = " with ".join(filter(None, [str(path or ""), "--set" if overrides else ""]))
-    return parse_config(cls, load_settings(cls, path, overrides, base), origin, trust_code=True)
+    name = "the config" if isinstance(source, Mapping) else str(source or "")
+    origin = " with ".join(filter(None, [name, "--set" if overrides else ""]))
+    return parse_config(cls, load_settings(cls, source, overrides, base), origin, trust_code=True)
 
 
 def parse_config(
@@ -140,7 +147,9 @@ def parse_config(
         if key not in cls.model_fields:
             raise UserError(f"{origin}: unknown key {prefix}{key}; {_suggest(key, cls.model_fields)}")
         if (sections := _sections(cls, key)) and isinstance(value, dict):
-            values[key] = _parse_section(sections, value, origin, f"{prefix}{key}.", trust_code)
+            values[key] = parse_section(
+                cls.model_fields[key].annotation, value, origin, f"{prefix}{key}.", trust_code=trust_code
+            )
         elif sections and value is not None:
             raise UserError(
                 f"{origin}: {prefix}{key} is a section of keys, such as {{kind: ...}}; got {_brief(value)}"
@@ -156,10 +165,11 @@ def parse_config(
         raise UserError(": ".join(filter(None, [origin, where, cause]))) from None
 
 
-def _parse_section(
-    sections: list[type[Config]], settings: Settings, origin: str, prefix: str, trust_code: bool
+def parse_section(
+    union: Any, settings: Settings, origin: str, prefix: str = "", *, trust_code: bool = False
 ) -> Config:
-    kind = settings.get("kind")
+    """The same, for the member of a union of configs that the settings' `kind` chooses."""
+    sections, kind = _members(union), settings.get("kind")
     section = _section_of_kind(sections, kind)
     if section is None:
         kinds = [kind for section in sections for kind in _kinds(section)]
@@ -242,9 +252,10 @@ def _suggest(name: object, valid: Iterable[str]) -> str:
 
 def _sections(cls: type[Config] | None, key: str) -> list[type[Config]]:
     """The config classes that `key` may hold."""
-    if cls is None or key not in cls.model_fields:
-        return []
-    annotation = cls.model_fields[key].annotation
+    return _members(cls.model_fields[key].annotation) if cls and key in cls.model_fields else []
+
+
+def _members(annotation: Any) -> list[type[Config]]:
     members = get_args(annotation) or (annotation,)
     return [member for member in members if isinstance(member, type) and issubclass(member, Config)]
 

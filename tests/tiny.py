@@ -4,6 +4,7 @@ import torch
 
 from asrtool.attention.recurrent import ATTENTION_KINDS
 from asrtool.config import parse_config
+from asrtool.models.laws import alone, perturb, random_frames  # noqa: F401
 from asrtool.models.model import Model, ModelConfig
 from asrtool.tensors import Padded
 from asrtool.text.tokens import Vocabulary
@@ -74,24 +75,7 @@ def tiny_model(*heads, subsampler="none", encoder="transformer", seed=0, **setti
     for head in heads or ["ctc"]:
         settings |= HEADS[head]
     torch.manual_seed(seed)
-    model = Model(parse_config(ModelConfig, settings, "test"), BINS, VOCABULARY)
-    # Off their starting values, where a zero bias or an open gate would hide a term.
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight += 0.2 * torch.randn_like(weight)
-    return model.eval()
-
-
-def random_frames(lengths, dim, garbage=float("nan"), seed=0):
-    values = torch.randn(len(lengths), max(lengths) + 2, dim, generator=torch.Generator().manual_seed(seed))
-    for row, length in zip(values, lengths, strict=True):
-        row[length:] = garbage
-    return Padded(values, torch.tensor(lengths))
-
-
-def alone(batch, index):
-    """One sequence of a batch, without padding."""
-    return Padded(batch.values[index : index + 1, : batch.lengths[index]], batch.lengths[index : index + 1])
+    return perturb(Model(parse_config(ModelConfig, settings, "test"), BINS, VOCABULARY))
 
 
 def targets_of(transcripts):

@@ -111,11 +111,11 @@ class RelativeSelfAttention(MultiHeadAttention):
         return sinusoids(torch.arange(frames - 1, -frames - 1, -1, device=x.device), x.size(2)).to(x.dtype)
 
     def _by_key(self, by_distance: Tensor, bias: Tensor) -> Tensor:
-        """[H, B, T, 2T] -> [B, H, T, T]"""
+        """[H, B, T, 2T] -> [H, B, T, T]"""
         frames = by_distance.size(2)
         # Reading rows one place short shifts row i left by i, which turns distances into key positions.
         flat = by_distance.flatten(2)[..., frames - 1 : -1]
-        return flat.unflatten(2, (frames, -1))[..., :frames].transpose(0, 1)
+        return flat.unflatten(2, (frames, 2 * frames - 1))[..., :frames]
 
     def forward(self, x: Tensor, bias: Tensor, distances: Tensor) -> Tensor:  # type: ignore[override]
         queries = self.query(x)
@@ -125,7 +125,7 @@ class RelativeSelfAttention(MultiHeadAttention):
         table = self._split(self.distance(distances)[None])[0]
         by_distance = self._split(asking[None])[0] @ table.transpose(1, 2)
         by_key = self._by_key(by_distance.unflatten(1, x.shape[:2]), bias)
-        bias = torch.add(bias.to(by_key.dtype), by_key, alpha=scale)
+        bias = torch.add(bias.transpose(0, 1).to(by_key.dtype), by_key, alpha=scale).transpose(0, 1)
         queries = self._split(queries + self.content_bias.to(queries.dtype))
         return self._join(self.attend(queries, self.project(x), bias))
 
@@ -143,8 +143,8 @@ class LegacyRelativeSelfAttention(RelativeSelfAttention):
     def _by_key(self, by_distance: Tensor, bias: Tensor) -> Tensor:
         frames = by_distance.size(2)
         key = torch.arange(frames, device=bias.device)
-        query, length = key[:, None], (bias == 0).sum(3, keepdim=True)  # [T, 1] and [B, 1, 1, 1]
+        query, length = key[:, None], (bias == 0).sum(3)[None]  # [T, 1] and [1, B, 1, 1]
         place = query * frames + key - query + torch.where(key <= query, length - 1, frames - 2)
-        place = place.clamp(0, frames**2 - 1).flatten(2).expand(-1, self.heads, -1)
-        by_key = by_distance.transpose(0, 1).flatten(2).gather(2, place).unflatten(2, (frames, frames))
+        place = place.clamp(0, frames**2 - 1).flatten(2).expand(self.heads, -1, -1)
+        by_key = by_distance.flatten(2).gather(2, place).unflatten(2, (frames, frames))
         return by_key.masked_fill(key == query + 1, 0)

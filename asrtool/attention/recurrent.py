@@ -4,7 +4,8 @@ A is the attention's width. The K hypotheses of an utterance share its keys; in 
 """
 
 import math
-from typing import Literal, NamedTuple, get_args
+from abc import ABC, abstractmethod
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from asrtool.attention.history import Coverage, History, Location, RecurrentLocation, State, Term
-from asrtool.config import Config
+from asrtool.config import Config, PluginConfig, parse_section
 from asrtool.tensors import Padded
 
 FORWARD_FLOOR = 1e-6
@@ -20,6 +21,9 @@ FORWARD_FLOOR = 1e-6
 
 class UniformConfig(Config):
     kind: Literal["noatt"] = "noatt"
+
+    def build(self, frame_dim: int, query_dim: int, embedding_dim: int) -> "Attention":
+        return RecurrentAttention(Score())
 
 
 class _Scored(Config):
@@ -35,29 +39,72 @@ class _Filtered(_Scored):
 class ContentConfig(_Scored):
     kind: Literal["dot", "add", "coverage"] = "add"
 
+    def build(self, frame_dim: int, query_dim: int, embedding_dim: int) -> "Attention":
+        sizes = frame_dim, query_dim, self.dim
+        score = DotScore(*sizes, key_bias=True) if self.kind == "dot" else AdditiveScore(*sizes)
+        history = Coverage(self.dim) if self.kind == "coverage" else None
+        return RecurrentAttention(score, history, gamma=self.gamma or 2)
+
 
 class LocationConfig(_Filtered):
     kind: Literal["location", "location_recurrent", "coverage_location"] = "location"
+
+    def build(self, frame_dim: int, query_dim: int, embedding_dim: int) -> "Attention":
+        score = AdditiveScore(frame_dim, query_dim, self.dim)
+        history = (
+            RecurrentLocation(self.dim, self.channels, self.half_width)
+            if self.kind == "location_recurrent"
+            else Location(self.dim, self.channels, [self.half_width], cumulative=self.kind != "location")
+        )
+        return RecurrentAttention(score, history, gamma=self.gamma or 2)
 
 
 class Location2dConfig(_Filtered):
     kind: Literal["location2d"] = "location2d"
     window: PositiveInt = 5
 
+    def build(self, frame_dim: int, query_dim: int, embedding_dim: int) -> "Attention":
+        score = AdditiveScore(frame_dim, query_dim, self.dim)
+        history = Location(self.dim, self.channels, [self.half_width], self.window)
+        return RecurrentAttention(score, history, gamma=self.gamma or 2)
+
 
 class ForwardConfig(_Filtered):
     kind: Literal["forward", "forward_ta"] = "forward"
     max_shift: PositiveInt = 32  # frames a token; at 40 ms a frame, enough for a word and a pause
+
+    def build(self, frame_dim: int, query_dim: int, embedding_dim: int) -> "Attention":
+        score = AdditiveScore(frame_dim, query_dim, self.dim)
+        history = Location(self.dim, self.channels, [self.half_width])
+        reweighting = (
+            Forward(self.max_shift)
+            if self.kind == "forward"
+            else ForwardWithAgent(self.max_shift, frame_dim + embedding_dim + query_dim)
+        )
+        return RecurrentAttention(score, history, reweighting, gamma=self.gamma or 1)
 
 
 class MultiHeadConfig(_Scored):
     kind: Literal["multi_head_dot", "multi_head_add"] = "multi_head_add"
     heads: PositiveInt = 4
 
+    def build(self, frame_dim: int, query_dim: int, embedding_dim: int) -> "Attention":
+        cls = DotScore if self.kind == "multi_head_dot" else AdditiveScore
+        score = cls(frame_dim, query_dim, self.dim, self.heads)
+        return ProjectedAttention(score, None, self.gamma or self.dim**-0.5)
+
 
 class MultiHeadLocationConfig(_Filtered):
     kind: Literal["multi_head_loc", "multi_head_multi_res_loc"] = "multi_head_loc"
     heads: PositiveInt = 4
+
+    def build(self, frame_dim: int, query_dim: int, embedding_dim: int) -> "Attention":
+        half_widths, gamma = [self.half_width] * self.heads, 2.0
+        if self.kind == "multi_head_multi_res_loc":
+            half_widths = [self.half_width * head // self.heads for head in range(1, self.heads + 1)]
+            gamma = self.dim**-0.5
+        score = AdditiveScore(frame_dim, query_dim, self.dim, self.heads)
+        return ProjectedAttention(score, Location(self.dim, self.channels, half_widths), self.gamma or gamma)
 
 
 AttentionConfig = (
@@ -74,6 +121,16 @@ ATTENTION_KINDS: dict[str, type[Config]] = {
 }
 
 
+def build_attention(
+    kind: str, frame_dim: int, query_dim: int, embedding_dim: int, **settings: Any
+) -> "Attention":
+    """One of `ATTENTION_KINDS`, with the settings that a config would give it."""
+    config: Any = parse_section(
+        AttentionConfig | PluginConfig, {"kind": kind, **settings}, "build_attention", trust_code=True
+    )
+    return config.build(frame_dim, query_dim, embedding_dim)
+
+
 class Keys(NamedTuple):
     keys: Tensor  # [B, 1, H, T, A]
     values: Tensor  # [B, H, T, width]
@@ -88,6 +145,8 @@ class AttentionState(NamedTuple):
 class Score(nn.Module):
     """The same score for every frame."""
 
+    heads = 1
+
     def prepare(self, frames: Tensor) -> Tensor:
         """[B, T, D] -> [B, 1, H, T, A]"""
         return frames[:, None, None, :, :1]
@@ -100,9 +159,11 @@ class Score(nn.Module):
 class ProjectedScore(Score):
     """Projects frames and queries to A values for each head."""
 
-    def __init__(self, frame_dim: int, query_dim: int, dim: int, heads: int, key_bias: bool = False) -> None:
+    def __init__(
+        self, frame_dim: int, query_dim: int, dim: int, heads: int = 1, key_bias: bool = False
+    ) -> None:
         super().__init__()
-        self.shape = (heads, dim)
+        self.heads, self.shape = heads, (heads, dim)
         self.key = nn.Linear(frame_dim, heads * dim, bias=key_bias)
         self.query = nn.Linear(query_dim, heads * dim)
 
@@ -125,7 +186,7 @@ class AdditiveScore(ProjectedScore):
     So tanh(x) can be 2 sigmoid(2x), which is greater by 1, and several times as fast on a CPU.
     """
 
-    def __init__(self, frame_dim: int, query_dim: int, dim: int, heads: int) -> None:
+    def __init__(self, frame_dim: int, query_dim: int, dim: int, heads: int = 1) -> None:
         super().__init__(frame_dim, query_dim, dim, heads)
         self.gain = nn.Parameter(torch.empty(heads, dim))
         nn.init.uniform_(self.gain, -(dim**-0.5), dim**-0.5)
@@ -213,21 +274,42 @@ class ForwardWithAgent(Forward):
         ]
 
 
-class RecurrentAttention(nn.Module):
-    """Holds parameters only: all that belongs to an utterance is in `Keys` and `AttentionState`."""
+class Attention(nn.Module, ABC):
+    """What a recurrent decoder needs. It holds parameters only.
 
-    def __init__(self, config: AttentionConfig, frame_dim: int, query_dim: int, embedding_dim: int) -> None:
+    Keys and states are tensors in nested tuples: [B, ...] in the keys, and [B, K, ...] in a state.
+    """
+
+    @abstractmethod
+    def prepare(self, encoded: Padded) -> Any:
+        """The keys: all that is worked out once for an utterance."""
+
+    @abstractmethod
+    def start(self, keys: Any, beam: int) -> Any:
+        """The state before the first token."""
+
+    @abstractmethod
+    def step(
+        self, keys: Any, query: Tensor, last_embedding: Tensor, state: Any
+    ) -> tuple[Tensor, Tensor, Any]:
+        """query [B, K, Z], last_embedding [B, K, E] -> context [B, K, D], weights [B, K, H, T], state."""
+
+
+class RecurrentAttention(Attention):
+    """softmax(gamma * score), where the score may read a history of the weights, and then a reweighting."""
+
+    def __init__(
+        self,
+        score: Score,
+        history: History | None = None,
+        reweighting: Reweighting | None = None,
+        gamma: float = 1,
+    ) -> None:
         super().__init__()
-        self.heads = getattr(config, "heads", 1)
-        self.gamma = _gamma(config)
-        self.score = _score(config, frame_dim, query_dim, self.heads)
-        self.history = _history(config)
-        self.reweighting = _reweighting(config, frame_dim + embedding_dim + query_dim)
+        self.heads, self.gamma = score.heads, gamma
+        self.score, self.history, self.reweighting = score, history or History(), reweighting or Reweighting()
         self.value: nn.Module = nn.Identity()
         self.output: nn.Module = nn.Identity()
-        if isinstance(config, MultiHeadConfig | MultiHeadLocationConfig):
-            self.value = nn.Linear(frame_dim, self.heads * config.dim, bias=False)
-            self.output = nn.Linear(self.heads * config.dim, frame_dim, bias=False)
 
     def prepare(self, encoded: Padded) -> Keys:
         frames = encoded.zero_padding()
@@ -242,7 +324,6 @@ class RecurrentAttention(nn.Module):
     def step(
         self, keys: Keys, query: Tensor, last_embedding: Tensor, state: AttentionState
     ) -> tuple[Tensor, Tensor, AttentionState]:
-        """query [B, K, Z], last_embedding [B, K, E] -> context [B, K, D], weights [B, K, H, T], state."""
         term, history = self.history.read(state.history, keys.mask)
         scores = self.gamma * self.score(keys.keys, query, term).float()
         weights = scores.masked_fill(~keys.mask, -math.inf).softmax(-1)
@@ -253,48 +334,11 @@ class RecurrentAttention(nn.Module):
         return context, weights, AttentionState(self.history.write(history, weights), reweighting)
 
 
-def _gamma(config: AttentionConfig) -> float:
-    if isinstance(config, UniformConfig):
-        return 1
-    if config.gamma:
-        return config.gamma
-    if config.kind in ("multi_head_dot", "multi_head_add", "multi_head_multi_res_loc"):
-        return config.dim**-0.5
-    return 1 if isinstance(config, ForwardConfig) else 2
+class ProjectedAttention(RecurrentAttention):
+    """Each head has its own projection of the frames, and a linear layer joins the heads' contexts."""
 
-
-def _score(config: AttentionConfig, frame_dim: int, query_dim: int, heads: int) -> Score:
-    if isinstance(config, UniformConfig):
-        return Score()
-    if config.kind in ("dot", "multi_head_dot"):
-        return DotScore(frame_dim, query_dim, config.dim, heads, key_bias=config.kind == "dot")
-    return AdditiveScore(frame_dim, query_dim, config.dim, heads)
-
-
-def _history(config: AttentionConfig) -> History:
-    match config:
-        case ContentConfig(kind="coverage"):
-            return Coverage(config.dim)
-        case LocationConfig(kind="location_recurrent"):
-            return RecurrentLocation(config.dim, config.channels, config.half_width)
-        case LocationConfig() | ForwardConfig():
-            cumulative = config.kind == "coverage_location"
-            return Location(config.dim, config.channels, [config.half_width], cumulative=cumulative)
-        case Location2dConfig():
-            return Location(config.dim, config.channels, [config.half_width], config.window)
-        case MultiHeadLocationConfig(kind="multi_head_loc"):
-            return Location(config.dim, config.channels, [config.half_width] * config.heads)
-        case MultiHeadLocationConfig():
-            half_widths = [config.half_width * head // config.heads for head in range(1, config.heads + 1)]
-            return Location(config.dim, config.channels, half_widths)
-    return History()
-
-
-def _reweighting(config: AttentionConfig, agent_dim: int) -> Reweighting:
-    if not isinstance(config, ForwardConfig):
-        return Reweighting()
-    return (
-        Forward(config.max_shift)
-        if config.kind == "forward"
-        else ForwardWithAgent(config.max_shift, agent_dim)
-    )
+    def __init__(self, score: ProjectedScore, history: History | None, gamma: float) -> None:
+        super().__init__(score, history, gamma=gamma)
+        frame_dim, width = score.key.in_features, score.key.out_features
+        self.value = nn.Linear(frame_dim, width, bias=False)
+        self.output = nn.Linear(width, frame_dim, bias=False)

@@ -14,13 +14,21 @@ from asrtool.checkpoints.model_dir import CONFIG, System, SystemConfig, assemble
 from asrtool.checkpoints.translate import Renaming, needing_keys, require
 from asrtool.config import Settings, parse_config, read_yaml
 from asrtool.errors import UserError, name_some
-from asrtool.models.model import ModelConfig, is_by_token
+from asrtool.models.layers import AttentionStackConfig
+from asrtool.models.model import ModelConfig
+from asrtool.models.rnn_decoder import RnnDecoderConfig
+from asrtool.models.rnn_encoder import RnnEncoderConfig
+from asrtool.models.subsamplers import ConvConfig
+from asrtool.models.transformer import TransformerDecoderConfig
 from asrtool.text.tokens import RESERVED, Tokenizer, UnitConfig, UnitTokenizer
 
 log = logging.getLogger(__name__)
 
 # ESPnet's recipes decode the average of the best epochs.
 CHECKPOINTS = ("valid.acc.ave.pth", "valid.*.ave*.pth", "valid.*.best.pth", "*.pth")
+TOKEN_WEIGHTS = {"decoder.embedding.weight"} | {
+    f"{head}.classifier.{part}" for head in ("ctc", "decoder") for part in ("weight", "bias")
+}
 PROJECTIONS = ("linear_q", "linear_k", "linear_v", "linear_out")
 RNN_PARTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
@@ -36,7 +44,7 @@ def load(path: Path) -> System:
         config = parse_config(SystemConfig, translate(source, str(origin)) | {"tokens": tokens}, str(origin))
         weights = Renaming({name: x.float() for name, x in _read_checkpoint(checkpoint).items()})
         _rename(weights, config)
-    for name in filter(is_by_token, weights.ours):
+    for name in weights.ours.keys() & TOKEN_WEIGHTS:
         if len(weights.ours[name]) != len(order):
             raise UserError(f"{checkpoint}: its weights are not for the {len(order)} tokens of {origin}")
         weights.ours[name] = weights.ours[name][order]
@@ -90,7 +98,7 @@ def _rename(weights: Renaming, config: SystemConfig) -> None:
     elif model.normalize == "utterance_mean":
         bins = config.features.dim
         weights.ours |= {"normalizer.mean": torch.zeros(bins), "normalizer.deviation": torch.ones(bins)}
-    if model.encoder.kind == "rnn":
+    if isinstance(model.encoder, RnnEncoderConfig):
         _rename_rnn_encoder(weights, model)
     else:
         _rename_attention_encoder(weights, model)
@@ -99,9 +107,9 @@ def _rename(weights: Renaming, config: SystemConfig) -> None:
     if model.decoder is None:
         # Older versions keep a decoder that CTC-only training never touched.
         weights.theirs = {name: x for name, x in weights.theirs.items() if not name.startswith("decoder.")}
-    elif model.decoder.kind == "rnn":
-        _rename_rnn_decoder(weights, model)
-    else:
+    elif isinstance(model.decoder, RnnDecoderConfig):
+        _rename_rnn_decoder(weights, model.decoder)
+    elif isinstance(model.decoder, TransformerDecoderConfig):
         weights.module("decoder.embedding", "decoder.embed.0")
         weights.layer("decoder.classifier", "decoder.output_layer")
         for index in range(model.decoder.layers):
@@ -113,7 +121,7 @@ def _rename(weights: Renaming, config: SystemConfig) -> None:
 
 def _rename_attention_encoder(weights: Renaming, model: ModelConfig) -> None:
     encoder = model.encoder
-    assert model.subsampler.kind == "conv2d" and encoder.kind != "jasper"
+    assert isinstance(model.subsampler, ConvConfig) and isinstance(encoder, AttentionStackConfig)
     for index in range(len(model.subsampler.channels)):
         weights.layer(f"subsampler.stages.{index}.conv", f"encoder.embed.conv.{2 * index}")
     ours = "encoder.input.0" if encoder.kind == "transformer" else "encoder.input"
@@ -175,7 +183,7 @@ def _rename_macaron_block(weights: Renaming, block: str, layer: str, conformer: 
 
 def _rename_rnn_encoder(weights: Renaming, model: ModelConfig) -> None:
     encoder, vgg = model.encoder, model.subsampler.kind == "vgg"
-    assert encoder.kind == "rnn"
+    assert isinstance(encoder, RnnEncoderConfig)
     for index, name in enumerate(("1_1", "1_2", "2_1", "2_2") if vgg else ()):
         weights.layer(f"subsampler.stages.{index}.conv", f"encoder.enc.0.conv{name}")
     stack = f"encoder.enc.{int(vgg)}"
@@ -196,9 +204,7 @@ def _rename_rnn_encoder(weights: Renaming, model: ModelConfig) -> None:
         weights.layer(f"encoder.layers.{encoder.layers - 1}.projection.0", f"{stack}.l_last")
 
 
-def _rename_rnn_decoder(weights: Renaming, model: ModelConfig) -> None:
-    decoder = model.decoder
-    assert decoder and decoder.kind == "rnn"
+def _rename_rnn_decoder(weights: Renaming, decoder: RnnDecoderConfig) -> None:
     weights.module("decoder.embedding", "decoder.embed")
     for index in range(decoder.layers):
         for part in RNN_PARTS:

@@ -17,10 +17,12 @@ from asrtool.models.model import Model, ModelConfig
 from asrtool.outputs import OutputFolder
 from asrtool.runtime.weights import load_weights, save_weights
 from asrtool.search.decoding import DecodeConfig
-from asrtool.text.tokens import Tokenizer, TokensConfig, UnitConfig, load_tokenizer
+from asrtool.text.tokens import PIECES_FILE, SUBWORD_FILE, Tokenizer, TokensConfig, UnitConfig, load_tokenizer
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.yaml", "model.safetensors"
+# What a model's own files may be called. Each kind of tokens has one of the last three.
+MODEL_FILES = (CONFIG, WEIGHTS, PIECES_FILE, SUBWORD_FILE, "tokenizer.json")
 # Optional, and read only for decoding: a model that is trained from this one takes neither.
 OWN_LM, TUNED = "lm.arpa", "tuned.yaml"
 

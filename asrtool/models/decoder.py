@@ -1,14 +1,14 @@
 """What the attention decoders share: the loss, and their part in beam search."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from asrtool.config import Config, Fraction
+from asrtool.config import Config, Fraction, PluginConfig
 from asrtool.models.head import Head
 from asrtool.tensors import Padded
 from asrtool.text.tokens import Vocabulary
@@ -34,6 +34,13 @@ class DecoderConfig(Config):
     label_smoothing: Fraction = 0.1
     max_tokens: PositiveInt | None = None  # a limit on the output, beside the one that follows the frames
     prompt: PromptConfig | None = None
+
+
+class PluginDecoderConfig(PluginConfig, DecoderConfig):
+    """A decoder of your own. Its other keys are those of the class that `kind` names."""
+
+    model_config = ConfigDict(extra="allow")
+    base: ClassVar[type[Config]] = DecoderConfig
 
 
 class Decoder(Head):

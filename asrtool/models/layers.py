@@ -1,7 +1,7 @@
 """Small parts that several models share."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,7 @@ from torch.nn import Dropout as Dropout
 from torch.utils.checkpoint import checkpoint
 
 from asrtool.config import Config
+from asrtool.errors import UserError
 from asrtool.tensors import Padded, zero_padding
 
 
@@ -22,6 +23,18 @@ def _odd(size: int) -> int:
 
 Kernel = Annotated[PositiveInt, AfterValidator(_odd)]
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
+
+
+Part = TypeVar("Part", bound=nn.Module)
+
+
+def build_part(config: Any, role: type[Part], *arguments: Any) -> Part:
+    """The module that a config builds, which for a user's own config may be of the wrong class."""
+    part = config.build(*arguments)
+    if not isinstance(part, role):
+        needed = f"{role.__module__}.{role.__name__}"
+        raise UserError(f"{config.kind} must build a subclass of {needed}, not {type(part).__name__}")
+    return part
 
 
 class AttentionStackConfig(Config):

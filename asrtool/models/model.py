@@ -8,12 +8,15 @@ import torch
 from pydantic import PositiveFloat, model_validator
 from torch import Tensor, nn
 
-from asrtool.config import Config
+from asrtool.config import Config, PluginConfig
 from asrtool.errors import UserError
 from asrtool.features.normalize import Normalization, Normalizer
 from asrtool.models.conformer import ConformerConfig, EBranchformerConfig
 from asrtool.models.ctc import CtcConfig, CtcHead, SpellingHead, frames_needed
+from asrtool.models.decoder import Decoder, PluginDecoderConfig
+from asrtool.models.encoder import Encoder
 from asrtool.models.jasper import JasperConfig
+from asrtool.models.layers import build_part
 from asrtool.models.rnn_decoder import RnnDecoderConfig
 from asrtool.models.rnn_encoder import RnnEncoderConfig
 from asrtool.models.subsamplers import ConvConfig, SubsamplerConfig
@@ -29,10 +32,10 @@ EncoderConfig = (
 
 class ModelConfig(Config):
     normalize: Normalization = "global"
-    subsampler: SubsamplerConfig = ConvConfig()
-    encoder: EncoderConfig = ConformerConfig()
+    subsampler: SubsamplerConfig | PluginConfig = ConvConfig()
+    encoder: EncoderConfig | PluginConfig = ConformerConfig()
     ctc: CtcConfig | None = None
-    decoder: TransformerDecoderConfig | RnnDecoderConfig | None = None
+    decoder: TransformerDecoderConfig | RnnDecoderConfig | PluginDecoderConfig | None = None
     transducer: TransducerConfig | None = None
     norm_eps: PositiveFloat = 1e-5  # of every layer norm
 
@@ -50,8 +53,8 @@ class Model(nn.Module):
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
         self.normalizer = Normalizer(config.normalize, bins)
-        self.subsampler = config.subsampler.build(bins)
-        self.encoder = config.encoder.build(self.subsampler.dim)
+        self.subsampler = build_part(config.subsampler, Encoder, bins)
+        self.encoder = build_part(config.encoder, Encoder, self.subsampler.dim)
         if self.window and self.max_frames and self.window > self.max_frames:
             raise UserError(
                 f"model.subsampler pads to {self.window} frames, but model.encoder takes at most "
@@ -60,7 +63,7 @@ class Model(nn.Module):
         dim = self.encoder.dim
         self.ctc = CtcHead(dim, vocabulary) if config.ctc else None
         self.speller = SpellingHead(dim) if config.ctc and config.ctc.spelling else None
-        self.decoder = config.decoder.build(dim, vocabulary) if config.decoder else None
+        self.decoder = build_part(config.decoder, Decoder, dim, vocabulary) if config.decoder else None
         self.transducer = TransducerHead(config.transducer, dim, vocabulary) if config.transducer else None
         for module in self.modules():
             if isinstance(module, nn.LayerNorm):

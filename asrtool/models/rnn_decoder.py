@@ -1,21 +1,15 @@
 """The speller of Listen, Attend and Spell: LSTM layers fed the last token and the attention's context."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from asrtool.attention.recurrent import (
-    AttentionConfig,
-    AttentionState,
-    Keys,
-    LocationConfig,
-    RecurrentAttention,
-)
-from asrtool.config import Fraction
+from asrtool.attention.recurrent import Attention, AttentionConfig, LocationConfig
+from asrtool.config import Fraction, PluginConfig
 from asrtool.models.decoder import Decoder, DecoderConfig
-from asrtool.models.layers import DropoutRate, LstmStack
+from asrtool.models.layers import DropoutRate, LstmStack, build_part
 from asrtool.tensors import Padded, map_tensors, reorder
 from asrtool.text.tokens import Vocabulary
 
@@ -25,7 +19,7 @@ class RnnDecoderConfig(DecoderConfig):
     layers: PositiveInt = 2
     dim: PositiveInt = 512
     dropout: DropoutRate = 0.1
-    attention: AttentionConfig = LocationConfig()
+    attention: AttentionConfig | PluginConfig = LocationConfig()
     sampling: Fraction = 0  # scheduled sampling: how often training feeds the decoder its own last guess
 
     def build(self, encoder_dim: int, vocabulary: Vocabulary) -> Decoder:
@@ -34,11 +28,11 @@ class RnnDecoderConfig(DecoderConfig):
 
 class Recurrence(NamedTuple):
     lstm: Tensor  # [B, K, layers, 2, dim]
-    attention: AttentionState
+    attention: Any  # its state
 
 
 class DecodingState(NamedTuple):
-    keys: Keys
+    keys: Any  # the attention's
     recurrence: Recurrence
     log_probs: Tensor  # [B, K, V]
 
@@ -48,7 +42,7 @@ class RnnDecoder(Decoder):
         super().__init__(config, vocabulary)
         self.sampling = config.sampling
         self.embedding = nn.Embedding(vocabulary.size, config.dim)
-        self.attention = RecurrentAttention(config.attention, encoder_dim, config.dim, config.dim)
+        self.attention = build_part(config.attention, Attention, encoder_dim, config.dim, config.dim)
         self.lstm = LstmStack(config.dim + encoder_dim, config.dim, config.layers)
         self.dropout = nn.Dropout(config.dropout)
         self.classifier = nn.Linear(config.dim + encoder_dim, vocabulary.size)
@@ -56,10 +50,10 @@ class RnnDecoder(Decoder):
     def token_tables(self) -> list[nn.Module]:
         return [self.embedding, self.classifier]
 
-    def _first(self, keys: Keys, beam: int) -> Recurrence:
-        return Recurrence(self.lstm.start(len(keys.mask), beam), self.attention.start(keys, beam))
+    def _first(self, keys: Any, batch: int, beam: int) -> Recurrence:
+        return Recurrence(self.lstm.start(batch, beam), self.attention.start(keys, beam))
 
-    def _step(self, keys: Keys, recurrence: Recurrence, token: Tensor) -> tuple[Tensor, Tensor, Recurrence]:
+    def _step(self, keys: Any, recurrence: Recurrence, token: Tensor) -> tuple[Tensor, Tensor, Recurrence]:
         """token [B, K] -> the classifier's input [B, K, dim + D], weights [B, K, H, T], a recurrence."""
         embedded = self.dropout(self.embedding(token))
         query = recurrence.lstm[:, :, 0, 0]
@@ -69,7 +63,7 @@ class RnnDecoder(Decoder):
 
     def forward(self, encoded: Padded, inputs: Tensor, maps: list[Tensor] | None = None) -> Tensor:
         keys = self.attention.prepare(encoded)
-        recurrence = self._first(keys, 1)
+        recurrence = self._first(keys, len(inputs), 1)
         outputs: list[Tensor] = []
         all_weights = []
         for token in inputs.split(1, 1):
@@ -87,13 +81,14 @@ class RnnDecoder(Decoder):
 
     def start(self, encoded: Padded, beam: int) -> DecodingState:
         keys = self.attention.prepare(encoded)
-        return self._scored_step(keys, self._first(keys, beam), self.start_tokens(encoded, beam))
+        token = self.start_tokens(encoded, beam)
+        return self._scored_step(keys, self._first(keys, len(token), beam), token)
 
     def advance(self, state: DecodingState, parent: Tensor, token: Tensor) -> DecodingState:
         return self._scored_step(
             state.keys, map_tensors(lambda x: reorder(x, parent), state.recurrence), token
         )
 
-    def _scored_step(self, keys: Keys, recurrence: Recurrence, token: Tensor) -> DecodingState:
+    def _scored_step(self, keys: Any, recurrence: Recurrence, token: Tensor) -> DecodingState:
         output, _, recurrence = self._step(keys, recurrence, token)
         return DecodingState(keys, recurrence, self.classifier(output).log_softmax(-1, dtype=torch.float32))

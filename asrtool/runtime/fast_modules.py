@@ -180,12 +180,12 @@ class SplitDrawDropout(nn.Dropout):
 class ProjectedRnnLayer(RnnLayer):
     """Applies a wide LSTM's input weights to all frames first, and puts an identity in their place.
 
-    oneDNN adds to those weights' gradient frame by frame, which is slow when they outgrow the cache.
+    In bf16 oneDNN adds to their gradient frame by frame, which is slow when they outgrow the cache.
     """
 
     def run(self, network: nn.RNNBase, x: Tensor) -> Tensor:
         is_wide = isinstance(network, nn.LSTM) and network.input_size > WIDE_INPUT * network.hidden_size
-        if not (is_wide and x.requires_grad):
+        if not (is_wide and x.requires_grad and torch.is_autocast_enabled("cpu")):
             return super().run(network, x)
         input_weight, *others = network.parameters()
         gates = F.linear(x, input_weight)

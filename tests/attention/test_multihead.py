@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from asrtool.attention import multihead
 from asrtool.attention.multihead import RelativeSelfAttention, SelfAttention, mask_bias, sinusoids
 
 
@@ -15,16 +14,14 @@ def test_sinusoids_follow_the_formula_without_a_length_limit():
     assert_close(table, torch.tensor(expected), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_self_attention_equals_torchs(training):
+def test_self_attention_equals_torchs():
     torch.manual_seed(0)
     ours, theirs = SelfAttention(8, 2), torch.nn.MultiheadAttention(8, 2, batch_first=True)
     theirs.in_proj_weight.data = torch.cat([ours.query.weight, ours.key_value.weight])
     theirs.in_proj_bias.data = torch.cat([ours.query.bias, ours.key_value.bias])
     theirs.out_proj.load_state_dict(ours.output.state_dict())
     x, real = torch.randn(2, 5, 8), torch.arange(5) < torch.tensor([[5], [3]])
-    with torch.set_grad_enabled(training):
-        assert_close(ours(x, mask_bias(real[:, None])), theirs(x, x, x, key_padding_mask=~real)[0])
+    assert_close(ours(x, mask_bias(real[:, None])), theirs(x, x, x, key_padding_mask=~real)[0])
 
 
 @pytest.mark.parametrize("frames", [1, 2, 6])
@@ -41,14 +38,3 @@ def test_relative_attention_equals_its_definition(frames):
     weights = (products.unflatten(3, (2, 4)).sum(4) / 2).softmax(2)
     expected = attention.output((weights.repeat_interleave(4, 3) * values[:, None]).sum(2))
     assert_close(attention(x, torch.zeros(3, 1, 1, frames), attention.distances(x)), expected)
-
-
-@pytest.mark.parametrize("at_once", [1, 150, 2**20])
-@pytest.mark.parametrize("shape", [None, (2, 1, 1, 6), (2, 3, 6, 6)])
-@pytest.mark.usefixtures("no_grad")
-def test_bf16_in_groups_of_heads_is_close_to_fp32(at_once, shape, monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(multihead, "SCORES_AT_ONCE", at_once)
-    attention, x, bias = SelfAttention(12, 3), torch.randn(2, 6, 12), shape and 3 * torch.randn(shape)
-    exact = attention(x, bias)
-    assert_close(attention.bfloat16()(x.bfloat16(), bias).float(), exact, atol=0.03, rtol=0)

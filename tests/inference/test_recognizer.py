@@ -65,7 +65,7 @@ def test_a_moved_model_directory_loads_whole(encoder, tmp_path):
     assert loaded.config == system.config
     assert loaded.tokenizer.pieces == system.tokenizer.pieces
     torch.testing.assert_close(loaded.model.state_dict(), system.model.state_dict(), atol=0, rtol=0)
-    assert sorted(path.suffix for path in moved.iterdir()) == [".safetensors", ".txt", ".yaml"]
+    assert sorted(path.suffix for path in moved.glob("[!.]*")) == [".safetensors", ".txt", ".yaml"]
     assert "/" not in (moved / "config.yaml").read_text()
 
 

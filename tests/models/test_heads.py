@@ -6,6 +6,8 @@ from torch.testing import assert_close
 
 from asrtool.models import transducer
 from asrtool.models.ctc import frames_needed
+from asrtool.models.laws import check_decoder, check_head, check_token_tables
+from asrtool.models.model import Model
 from tests.tiny import BINS, HEADS, VOCABULARY, alone, random_frames, targets_of, tiny_model
 
 TRANSCRIPTS = [[3, 3, 4, 1], [4], []]
@@ -16,14 +18,18 @@ def gradient(loss, model):
 
 
 @pytest.mark.parametrize("head", HEADS)
-def test_separate_batches_add_up_to_one_large_batch(head):
-    model, features = tiny_model(head).train(), random_frames([11, 7, 4], BINS)
-    whole = model(features, targets_of(TRANSCRIPTS))["loss"]
-    parts = sum(
-        model(alone(features, i), targets_of([tokens]))["loss"] for i, tokens in enumerate(TRANSCRIPTS)
-    )
-    assert_close(whole, parts)
-    assert_close(gradient(whole, model), gradient(parts, model), atol=5e-5, rtol=1e-4)
+def test_every_head_keeps_the_laws(head):
+    model = tiny_model(head)
+    if model.decoder:
+        check_decoder(model.config.decoder)
+    else:
+        check_head(model.ctc or model.transducer, model.encoder.dim)
+
+
+@pytest.mark.parametrize("head", ["ctc", "transducer_lstm"])
+def test_the_declared_token_tables_are_those_that_grow_with_the_vocabulary(head):
+    config = tiny_model(head).config
+    check_token_tables(lambda vocabulary: Model(config, BINS, vocabulary))
 
 
 @pytest.mark.parametrize("head", HEADS)

@@ -97,7 +97,7 @@ def test_a_layer_in_bf16_is_close_to_its_original_over_several_blocks():
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_fp32_gives_the_same_by_either_library(encoder, monkeypatch):
-    monkeypatch.setattr(module, "LARGE_PRODUCT", 1)
+    monkeypatch.setattr("asrtool.runtime.fast_modules.LARGE_PRODUCT", 1)
     model, batch = tiny_model(encoder=encoder), alone(random_frames([20], BINS), 0)
     exact = model.ctc(model.encode(batch)).values
     set_precision(model, "fp32", CPU)
