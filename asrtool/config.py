@@ -182,7 +182,8 @@ def parse_section(
             "if you trust it, add --trust-code (in Python, trust_code=True)"
         )
     # With every default written out, a later change to the class cannot change a stored model.
-    return section(**_parse_plugin(section, settings, origin, prefix).settings() | {"kind": kind})
+    whole = _parse_plugin(section, settings, origin, prefix).settings()
+    return section.model_validate(whole | {"kind": kind})
 
 
 def _parse_plugin(section: type[PluginConfig], settings: Settings, origin: str, prefix: str) -> Config:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -17,10 +17,10 @@ from torch.testing import assert_close
 from asrtool.attention.recurrent import Attention
 from asrtool.models.encoder import Encoder
 from asrtool.models.head import Head, token_weights
-from asrtool.models.layers import Part
 from asrtool.tensors import Padded, map_tensors, pad, reorder
 from asrtool.text.tokens import Vocabulary
 
+Part = TypeVar("Part", bound=nn.Module)
 VOCABULARY = Vocabulary(size=5, blank=0, start=2, end=2)
 
 
@@ -167,7 +167,7 @@ def run_attention(attention: Attention, encoded: Padded, queries: Tensor, embedd
 def perturb(module: Part) -> Part:
     """For evaluation, with weights off their starting values, where a zero bias would hide a term."""
     for weight in module.parameters():
-        weight += 0.2 * torch.randn_like(weight)
+        weight.add_(0.2 * torch.randn_like(weight))
     return module.eval()
 
 

@@ -1,7 +1,7 @@
 """Small parts that several models share."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -25,10 +25,7 @@ Kernel = Annotated[PositiveInt, AfterValidator(_odd)]
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 
 
-Part = TypeVar("Part", bound=nn.Module)
-
-
-def build_part(config: Any, role: type[Part], *arguments: Any) -> Part:
+def build_part(config: Any, role: type, *arguments: Any) -> Any:
     """The module that a config builds, which for a user's own config may be of the wrong class."""
     part = config.build(*arguments)
     if not isinstance(part, role):

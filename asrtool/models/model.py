@@ -49,6 +49,10 @@ class ModelConfig(Config):
 
 
 class Model(nn.Module):
+    subsampler: Encoder
+    encoder: Encoder
+    decoder: Decoder | None
+
     def __init__(self, config: ModelConfig, bins: int, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.config, self.vocabulary = config, vocabulary

@@ -38,6 +38,8 @@ class DecodingState(NamedTuple):
 
 
 class RnnDecoder(Decoder):
+    attention: Attention
+
     def __init__(self, config: RnnDecoderConfig, encoder_dim: int, vocabulary: Vocabulary) -> None:
         super().__init__(config, vocabulary)
         self.sampling = config.sampling
