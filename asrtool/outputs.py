@@ -8,6 +8,7 @@ file takes its place, and none is ever taken out, so the ledger is right whereve
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from asrtool.unrecorded import unrecorded_outputs
 LEDGER = ".asrtool-outputs"  # followed by the user's number, since users share folders but not files
 SAMPLED_SUFFIXES = (".ark", ".pt", ".safetensors")  # large, and never edited by hand
 SAMPLES, SAMPLE_BYTES = 1024, 4096
+# Training does the work of these commands too, so they may make its files again.
+DONE_FOR = {("train", "lm.arpa"): "lm", ("train", "tuned.yaml"): "tune"}
 
 
 class _Entry(NamedTuple):
@@ -67,11 +70,14 @@ class OutputFolder:
             return []
         ledger = self._ledger()
         unrecorded = self._unrecorded(ledger, names)
-        recorded = {entry.name for entry in ledger}
+        digests = defaultdict(set)
+        for entry in ledger:
+            if entry.command == self.command or DONE_FOR.get((entry.command, entry.name)) == self.command:
+                digests[entry.name].add(entry.digest)
         return [
             name
             for name in names
-            if name in unrecorded or (name in recorded and self._entry(self.path, name) in ledger)
+            if name in unrecorded or (name in digests and _digest(self.path / name) in digests[name])
         ]
 
     def write(self, texts: Mapping[str, str | None], last: Collection[str] = ()) -> None:

@@ -13,8 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-ARPA_COMMENT = b"# asrtool 1: "
-TUNED = re.compile(rb"(?s)(?=.*penalty)((search|beam|ctc_weight|lm_weight|penalty): [\w.-]+\n)+")
+_OPENINGS = {
+    "lm": rb"# asrtool 1: .*",
+    "tune": rb"((search|beam|ctc_weight|lm_weight): [\w.]+\n)*penalty: [\d.-]+\n",
+}
+STARTING_SECONDS = 30  # that a recipe may take to start its next program
 SLOWEST_WRITING = 2e6  # bytes of the witness in a second, while the files beside it are written
 
 
@@ -74,24 +77,29 @@ def _unchanged(folder: Path, layout: _Layout) -> Iterator[str]:
             yield path.name
 
 
-def _is_no_newer(path: Path, witness: Path) -> bool:
+def _is_no_newer(path: Path, witness: Path, seconds: float = 1) -> bool:
     with suppress(FileNotFoundError):
         written = witness.stat()
-        latest = written.st_mtime + 1 + written.st_size / SLOWEST_WRITING
+        latest = written.st_mtime + seconds + written.st_size / SLOWEST_WRITING
         return not path.is_symlink() and path.stat().st_mtime <= latest
     return False
 
 
 def _is_signed(path: Path, command: str) -> bool:
-    """Whether it is an n-gram or search weights, as `lm` and `tune` wrote them."""
-    if command not in ("lm", "tune") or path.is_symlink() or not path.is_file():
+    """Whether a file that stands alone is the command's, by a mark of its own or by how it starts."""
+    if path.is_symlink() or not path.is_file():
         return False
-    if (recipe_mark := path.absolute().parent.parent / f".made-{path.name}").is_file():
-        return _is_no_newer(path, recipe_mark)
-    with (
-        suppress(OSError, EOFError, zlib.error),
-        (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file,
-    ):
-        start = file.read(256)
-        return start.startswith(ARPA_COMMENT) if command == "lm" else bool(TUNED.fullmatch(start))
+    experiment = path.absolute().parent.parent
+    if command in ("train", "lm", "tune") and (mark := experiment / f".made-{path.name}").is_file():
+        return _is_no_newer(path, mark)
+    if command == "train" and path.parent.name == "attention" and (experiment / "log.jsonl").is_file():
+        return path.suffix in (".png", ".npy") and _is_no_newer(path, path.with_suffix(".npy"))
+    if command == "score" and path.name == "results.md":
+        reports = path.parent.glob("decode_*/score/report.html")
+        return any(_is_no_newer(path, report, STARTING_SECONDS) for report in reports)
+    if command not in _OPENINGS:
+        return False
+    opener = gzip.open if path.suffix == ".gz" else open
+    with suppress(OSError, EOFError, zlib.error), opener(path, "rb") as file:
+        return bool(re.fullmatch(_OPENINGS[command], file.read(256), re.DOTALL))
     return False
