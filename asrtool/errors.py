@@ -17,6 +17,19 @@ class Stopped(BaseException):
         self.signal = signal
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    # Torch, cuBLAS, cuDNN and the loader of shared libraries say it only in words.
+    signs = (
+        "allocate memory",
+        "bad_alloc",
+        "out of memory",
+        "ALLOC_FAILED",
+        "ALLOCATION_FAILED",
+        "failed to map",
+    )
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def raise_faults(faults: Sequence[str]) -> None:
     """Raise one error that lists the faults, if there are any."""
     if len(faults) == 1:
