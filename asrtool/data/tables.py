@@ -1,5 +1,7 @@
 """Kaldi tables: one `id value` a line, in UTF-8."""
 
+import codecs
+import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -9,12 +11,33 @@ from asrtool.files import write_text
 from asrtool.text.normalize import nfc
 
 MOST_LINE_BYTES = 2**24
+_AS_CSV, _AS_TEXT = 'save it as "CSV UTF-8"', "save it as plain text, in UTF-8"
+_NOT_TEXT = {
+    rb"PK\x03\x04.*word/": ("a Word document (.docx)", _AS_TEXT),
+    rb"PK\x03\x04.*xl/": ("an Excel workbook (.xlsx)", _AS_CSV),
+    rb"PK\x03\x04.*opendocument": ("an OpenDocument file", f"{_AS_TEXT}, or a sheet as CSV"),
+    rb"PK\x03\x04": ("a zip archive, as .xlsx and .docx files are", f"unpack it, or {_AS_TEXT}"),
+    rb"\xd0\xcf\x11\xe0": ("a Word or Excel file (.doc or .xls)", f"{_AS_TEXT}, or a sheet as CSV"),
+    rb"\{\\rtf": ("rich text (RTF)", _AS_TEXT),
+    rb"%PDF-": ("a PDF", f"copy its text, and {_AS_TEXT}"),
+    rb"\x1f\x8b": ("a gzip archive", "unpack it"),
+}
+
+
+def check_plain_text(path: Path, start: bytes) -> None:
+    """Refuse a document or an archive by its first bytes, whatever its name says."""
+    for signature, (kind, remedy) in _NOT_TEXT.items():
+        if re.match(signature, start, re.DOTALL):
+            raise UserError(f"{path}: this is {kind}, not plain text; {remedy}")
 
 
 def read_text(path: Path, encoding: str = "utf-8") -> str:
-    """A text file's contents, with LF line ends."""
+    """A text file's contents, with LF line ends. UTF-16's byte-order mark overrules `encoding`."""
     data = bytearray()
     with path.open("rb") as file:
+        check_plain_text(path, start := file.peek())
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
         unfinished = 0  # bytes since the last line end
         while block := file.read(2**20):
             last = max(block.rfind(b"\n"), block.rfind(b"\r"))
@@ -36,7 +59,9 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
         ) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise UserError(f"{path}:{line}: a zero byte, so this is UTF-16 or not text; save it as UTF-8")
+        raise UserError(
+            f"{path}:{line}: a zero byte, so this is UTF-16 with no mark, or not text; save it as UTF-8"
+        )
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Files joined with `cat` have a byte-order mark at the start of each part.

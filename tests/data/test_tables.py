@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import unicodedata
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -62,11 +63,29 @@ def test_other_encodings_are_named_or_refused(tmp_path, word, encoding):
     assert read_table(tmp_path / "text", encoding) == {"u1": "a", "u2": word}
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
-def test_utf16_is_refused(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_is_read_if_it_has_a_mark(tmp_path, encoding):
+    (tmp_path / "text").write_bytes("\ufeffu1\t한글\r\n".encode(encoding))
+    assert read_table(tmp_path / "text") == {"u1": "한글"}
     (tmp_path / "text").write_bytes("u1 a\n".encode(encoding))
     with pytest.raises(UserError, match="save it as UTF-8"):
         read_table(tmp_path / "text")
+
+
+@pytest.mark.parametrize(
+    ("member", "kind"),
+    [
+        ("xl/workbook.xml", "an Excel workbook"),
+        ("word/document.xml", "a Word document"),
+        ("a", "a zip archive"),
+    ],
+)
+def test_a_document_is_named_for_what_it_is(tmp_path, member, kind):
+    with zipfile.ZipFile(tmp_path / "text", "w") as archive:
+        archive.writestr("[Content_Types].xml", "")
+        archive.writestr(member, "u1 a")
+    with pytest.raises(UserError, match=f"this is {kind}"):
+        read_table(tmp_path / "text", "latin-1")
 
 
 def test_files_joined_with_cat_lose_every_byte_order_mark(tmp_path):
