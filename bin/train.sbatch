@@ -12,7 +12,8 @@
 #SBATCH --open-mode=append
 
 processes=${PROCESSES_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
-cpus=${SLURM_CPUS_PER_TASK:-1}
+# Without --cpus-per-task: all the CPUs that the job has on each node, which Slurm lists as in 64(x2),32.
+cpus=${SLURM_CPUS_PER_TASK:-$(tr , '\n' <<<"$SLURM_JOB_CPUS_PER_NODE" | cut -d '(' -f 1 | sort -n | head -n 1)}
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export OMP_NUM_THREADS=$((cpus > processes ? cpus / processes : 1))
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=300 # seconds to save in, after a signal

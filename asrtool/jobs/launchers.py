@@ -16,7 +16,7 @@ from typing import Any
 
 from asrtool.data.parallel import cores
 from asrtool.errors import UserError
-from asrtool.files import write_text
+from asrtool.files import atomic_file
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,8 @@ def write_script(plan: Path, arguments: Sequence[str], shards: Sequence[int], co
         count=count,
         arguments=shlex.join(arguments[1:]),
     )
-    write_text(path, text)
+    with atomic_file(path) as scratch:
+        scratch.write_bytes(os.fsencode(text))  # a name in it need not be UTF-8
     return path
 
 
@@ -100,14 +101,15 @@ def _run_array(
     command = ["sbatch", "--job-name=asrtool", *options, *array, str(script)]
     sbatch = _start(command, cleanup, stdout=subprocess.PIPE)
     assert sbatch.stdout
-    job = sbatch.stdout.readline().strip().partition(";")[0]
+    job, _, cluster = sbatch.stdout.readline().strip().partition(";")
     if not job:
         raise UserError(f"sbatch refused the job, as it says above; check --cmd: {shlex.join(command)}")
     try:
         log.info("submitted Slurm job %s", job)
         sbatch.wait()
     except (KeyboardInterrupt, SystemExit):
-        subprocess.run(["scancel", job], check=False)
+        # Each cluster numbers its own jobs.
+        subprocess.run(["scancel", *([f"--clusters={cluster}"] if cluster else []), job], check=False)
         raise
 
 
