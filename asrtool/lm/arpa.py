@@ -33,7 +33,7 @@ class _Lines(NamedTuple):
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     """A file's bytes, unpacked if it is gzipped."""
     try:
         with path.open("rb") as file:

@@ -85,10 +85,10 @@ def _count(corpus: Corpus, size: int, order: int) -> list[_Level]:
         for first, stop in pairwise(bounds):
             inside = np.flatnonzero((before >= first) & (before < stop))
             keys = before[inside].astype(np.int64) * size + ids[inside]
-            keys, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+            keys, places, seen = np.unique(keys, return_inverse=True, return_counts=True)
             suffixes = np.empty(len(keys), np.int32)
             suffixes[places], ending[inside] = ending[inside], counted + places
-            parts.append(np.array([*np.divmod(keys, size), suffixes, counts], np.int32))
+            parts.append(np.array([*np.divmod(keys, size), suffixes, seen], np.int32))
             counted += len(keys)
         ending[before < 0] = -1
         levels.append(_Level(*map(np.concatenate, zip(*parts, strict=True))))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import safetensors.torch
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -15,8 +14,10 @@ from asrtool.data.batches import sorted_batches
 from asrtool.errors import UserError
 from asrtool.lm.units import REMEDY, token_names
 from asrtool.models.decoder import Decoder, DecoderConfig
-from asrtool.models.layers import AttentionStackConfig, Blocks, Dropout, DropoutRate, LstmStack
+from asrtool.models.layers import AttentionStackConfig, Blocks, DropoutRate, LstmStack
 from asrtool.models.transformer import Block, TransformerDecoder, TransformerDecoderConfig
+from asrtool.runtime.accelerate import accelerate
+from asrtool.runtime.weights import load_weights
 from asrtool.tensors import Padded, pad, reorder
 from asrtool.text.tokens import Tokenizer, Vocabulary
 
@@ -74,7 +75,7 @@ class LstmLm(Decoder):
         super().__init__(DecoderConfig(), vocabulary)
         self.embedding = nn.Embedding(vocabulary.size, config.dim)
         self.lstm = LstmStack(config.dim, config.dim, config.layers)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.classifier = nn.Linear(config.dim, vocabulary.size)
 
     def token_tables(self) -> list[nn.Module]:
@@ -160,9 +161,10 @@ def load_neural(directory: Path, tokenizer: Tokenizer, device: torch.device) -> 
         )
     model = NeuralLm(config, tokenizer.vocabulary)
     try:
-        model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
-    except (safetensors.SafetensorError, RuntimeError):
+        model.load_state_dict(load_weights(folder / WEIGHTS))
+    except RuntimeError:
         raise UserError(
-            f"{folder / WEIGHTS}: damaged, or not of {CONFIG}; copy the directory again"
+            f"{folder / WEIGHTS}: not the weights of {CONFIG}; copy the directory again"
         ) from None
-    return model.to(device).eval().requires_grad_(False)
+    accelerate(model.to(device))
+    return model.eval().requires_grad_(False)

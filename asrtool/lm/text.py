@@ -1,5 +1,6 @@
 """A language model's text: read from files and data directories, and written as the model would write it."""
 
+import codecs
 import io
 import logging
 import math
@@ -10,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from asrtool.data.datadir import without_speed
-from asrtool.data.tables import read_table
+from asrtool.data.tables import check_plain_text, read_table
 from asrtool.errors import UserError, name_some
 from asrtool.lm.arpa import open_bytes
 from asrtool.lm.ngrams import END, START, UNKNOWN
@@ -34,13 +35,7 @@ def read_sentences(
 
     For a language model over `words`, spaces stay and the punctuation around words goes, whatever the tokens.
     """
-    sentences = []
-    for path in paths:
-        try:
-            sentences += _respell(path, _read(path), tokenizer, held_out, words)
-        except MemoryError:
-            raise UserError(f"{path}: out of memory while reading it; give less text") from None
-    return sentences
+    return [line for path in paths for line in _respell(path, _read(path), tokenizer, held_out, words)]
 
 
 def _read(path: Path) -> list[str]:
@@ -49,8 +44,10 @@ def _read(path: Path) -> list[str]:
             raise UserError(f"{path}: this directory has no `text`; give a data directory or a text file")
         return _once_each(list(read_table(path / "text").items()))
     with open_bytes(path) as file:
+        check_plain_text(path, start := file.peek())
+        encoding = "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
         try:
-            lines = [nfc(line).lstrip("\ufeff").strip() for line in io.TextIOWrapper(file, "utf-8")]
+            lines = [nfc(line).lstrip("\ufeff").strip() for line in io.TextIOWrapper(file, encoding)]
         except UnicodeDecodeError:
             raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     lines = list(filter(None, lines))

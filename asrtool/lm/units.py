@@ -11,12 +11,11 @@ from asrtool.errors import UserError, name_some
 from asrtool.lm.arpa import UNSEEN
 from asrtool.lm.cache import open_arpa
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
-from asrtool.lm.words import WordLm
+from asrtool.lm.words import SPECIAL, WordLm
 from asrtool.text.spelling import Speller, has_word_tokens
 from asrtool.text.tokens import SPACE, WORD_START, Tokenizer
 
 WORDS = "words"
-SPECIAL = {START, END, UNKNOWN, UNSEEN}
 WORD_STARTS = (WORD_START, "Ġ")  # the second is byte-level BPE's
 SPACES = {SPACE, "|", "_"}  # as character models write one
 MOST_JOINABLE = 0.001  # of a file's bigrams
@@ -65,9 +64,10 @@ def load_ngrams(path: Path, tokenizer: Tokenizer) -> TokenNgrams | WordLm:
     if unit is None and _looks_like_tokens(words, tokenizer):
         _check_pieces(path, ngrams, words, set(names))
     elif unit in (None, WORDS):
+        lm = WordLm(ngrams, tokenizer)
         if not has_word_tokens(tokenizer):
-            _check_spelling(path, ngrams, tokenizer)
-        return WordLm(ngrams, tokenizer)
+            _check_spelling(path, lm)
+        return lm
     elif unit != token_unit(tokenizer):
         raise UserError(
             f"{path}: it was made for another model's tokens ({unit}), not this one's "
@@ -122,10 +122,8 @@ def _check_pieces(path: Path, ngrams: Ngrams, words: set[str], names: set[str]) 
             )
 
 
-def _check_spelling(path: Path, ngrams: Ngrams, tokenizer: Tokenizer) -> None:
-    likeliest = np.argsort(-ngrams.nodes.log_probs[ngrams.level(1)], kind="stable")[:SAMPLE_WORDS]
-    sample = [word for index in likeliest if (word := ngrams.words[index]) not in SPECIAL]
-    speller = Speller(tokenizer)
+def _check_spelling(path: Path, lm: WordLm) -> None:
+    sample, speller = lm.likeliest(SAMPLE_WORDS), Speller(lm.tokenizer)
     unspelt = [word for word in sample if speller.spell(word).lost]
     if 2 * len(unspelt) > len(sample):
         raise UserError(

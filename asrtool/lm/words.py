@@ -1,21 +1,30 @@
 """A word-level n-gram model, which scores whole sentences."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from asrtool.errors import name_some
 from asrtool.lm.arpa import UNSEEN
-from asrtool.lm.ngrams import END, LN_10, START, UNKNOWN, Corpus, Ngrams
+from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
 from asrtool.text.normalize import bare_words, caseless, fold_case
 from asrtool.text.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
 
-# An unknown word also pays for each of its letters, or running two words into one would raise the score.
-LETTER_LOG_PROB = -LN_10
+LEAST_ALPHABET = 10
 ENOUGH_WORDS_TO_JUDGE = 50
+SPECIAL = {START, END, UNKNOWN, UNSEEN}
+
+
+def letter_log_prob(words: Iterable[str]) -> float:
+    """That of guessing one of their letters.
+
+    An unknown word pays it for each of its own, or running words together would raise the score.
+    """
+    return -math.log(max(len(set("".join(words))), LEAST_ALPHABET))
 
 
 class WordLm:
@@ -25,6 +34,7 @@ class WordLm:
         self._ids = {caseless(ngrams.words[index]): index for index in likeliest_last}
         self._ids |= {word: index for index, word in enumerate(ngrams.words)}
         self.unseen = self._ids.get(UNSEEN, self._ids[UNKNOWN])  # only a model read from a file has the first
+        self._letter_log_prob = letter_log_prob(map(caseless, ngrams.words))
         self._warned = False
 
     def id_of(self, word: str) -> int:
@@ -33,6 +43,12 @@ class WordLm:
             (self._ids[form] for form in (word, fold_case(word), caseless(word)) if form in self._ids),
             self.unseen,
         )
+
+    def likeliest(self, count: int) -> dict[str, float]:
+        """So many words at most, with their unigram probabilities."""
+        words, unigrams = self.ngrams.words, self.ngrams.nodes.log_probs[self.ngrams.level(1)]
+        chosen = np.argsort(-unigrams, kind="stable")[:count]
+        return {words[index]: math.exp(unigrams[index]) for index in chosen if words[index] not in SPECIAL}
 
     def split(self, sentence: str) -> list[str]:
         """A word keeps its punctuation only if the model knows it so."""
@@ -46,9 +62,6 @@ class WordLm:
         ids = ([self.id_of(word) for word in words] for words in sentences)
         return Corpus.of(ids, self._ids[START], self._ids[END])
 
-    def score_tokens(self, transcripts: Sequence[Sequence[int]]) -> list[float]:
-        return self.log_probs(list(map(self.tokenizer.decode, transcripts)))
-
     def log_probs(self, sentences: Sequence[str]) -> list[float]:
         """Each sentence's natural log-probability, with its <s> and </s>."""
         if not sentences:
@@ -57,7 +70,9 @@ class WordLm:
         corpus = self.corpus(split)
         log_probs = self.ngrams.score(corpus)
         unknown = [word for words in split for word in words if self.id_of(word) == self.unseen]
-        log_probs[corpus.ids == self.unseen] += LETTER_LOG_PROB * np.array([len(word) for word in unknown])
+        log_probs[corpus.ids == self.unseen] += self._letter_log_prob * np.array(
+            [len(word) for word in unknown]
+        )
         # Each word once, since an n-best list repeats most of them.
         if not self._warned and 2 * len(set(unknown)) > len(set().union(*split)) >= ENOUGH_WORDS_TO_JUDGE:
             self._warned = True

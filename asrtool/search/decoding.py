@@ -68,7 +68,7 @@ def search(
 def _word_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Lists:
     """The first model's CTC head makes the lists. The other heads and a token-level LM rescore them."""
     model, encoded = members[0]
-    assert model.ctc and fusion.lexicon
+    assert model.ctc
     second_pass = len(members) > 1 or len(config.head_weights(model)) > 1 or fusion.token_lm is not None
     listed = config.model_copy(update={"nbest": max(config.nbest, RESCORED)}) if second_pass else config
     hotwords = fusion.hotwords and fusion.hotwords.to(torch.device("cpu"))
@@ -87,7 +87,6 @@ def _second_pass(
     members: Sequence[Member], row: int, found: list[ScoredTokens], config: DecodeConfig, fusion: Fusion
 ) -> Tensor:
     """The full scores of one utterance's transcripts."""
-    assert fusion.lexicon
     tokenizer, device = fusion.lexicon.lm.tokenizer, members[0][0].device
     # Decoders and language models know a text only in the tokens that they were trained on.
     spelt = (tokenizer.encode(tokenizer.decode(each.tokens)) for each in found)
@@ -130,9 +129,10 @@ def _label_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusio
     if not word_lm:
         return lists
     every = [h for hypotheses in lists for h in hypotheses]
+    texts = [word_lm.tokenizer.decode(h.tokens) for h in every]
     scores = (
         h.score + config.lm_weight * log_prob / (len(h.tokens) + 1 if config.per_token else 1)
-        for h, log_prob in zip(every, word_lm([h.tokens for h in every]), strict=True)
+        for h, log_prob in zip(every, word_lm.log_probs(texts), strict=True)
     )
     return _rank(lists, list(scores))
 

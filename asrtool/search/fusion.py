@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,21 +16,29 @@ from asrtool.models.model import Model
 from asrtool.search.beam import Scorer
 from asrtool.search.hotwords import HotwordScorer
 from asrtool.search.options import JOINT_CTC_WEIGHT, DecodeConfig
+from asrtool.text.imported_tokens import ImportedTokenizer
 from asrtool.text.spelling import Speller
 from asrtool.text.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
 
-WORD_SEARCH_BEAM, WORD_SEARCH_LM_WEIGHT = 200, 0.5
+WORD_SEARCH_BEAM = 200
+WORD_SEARCH_LM_WEIGHT = 0.7
+PRETRAINED_LM_WEIGHT = 0.1  # such a model knows the language better than most n-gram models do
 
 
 @dataclass(frozen=True)
 class Fusion:
     token_lm: Scorer | None = None
-    word_lm: Callable[[Sequence[Sequence[int]]], list[float]] | None = None  # of whole transcripts
+    word_lm: WordLm | None = None
     hotwords: HotwordScorer | None = None
     ensemble: tuple[Model, ...] = ()  # the other models
-    lexicon: Lexicon | None = None  # of the language model over words
+    phrases: tuple[str, ...] = ()  # the hotwords, as text
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        assert self.word_lm
+        return Lexicon(self.word_lm, self.phrases)
 
     @property
     def has_lm(self) -> bool:
@@ -38,7 +46,7 @@ class Fusion:
 
     def searches_words(self, model: Model, config: DecodeConfig) -> bool:
         """Whether the search steps through frames and words, not through labels."""
-        return self.lexicon is not None and "ctc" in config.head_weights(model)
+        return self.word_lm is not None and "ctc" in config.head_weights(model)
 
 
 NO_FUSION = Fusion()
@@ -50,7 +58,7 @@ class FusionLoader:
     def __init__(self, tokenizer: Tokenizer, tokens_kind: str, device: torch.device) -> None:
         self.tokenizer, self.tokens_kind, self.device = tokenizer, tokens_kind, device
         self._lm = lru_cache(2)(lambda path, stamp: load_lm(path, tokenizer, device))
-        self._lexicon = lru_cache(1)(Lexicon)
+        self._fusion: Callable[..., Fusion] = lru_cache(1)(Fusion)  # which keeps its lexicon
         self._hotwords = lru_cache(1)(self._build_hotwords)
 
     def load(
@@ -64,12 +72,12 @@ class FusionLoader:
                 f"{name_some(list(map(str, lm_paths)))}: a search takes one language model over words "
                 "and one over tokens at most; leave the others out"
             )
-        return Fusion(
+        return self._fusion(
             token_lm=of_tokens[0] if of_tokens else None,
-            word_lm=of_words[0].score_tokens if of_words else None,
+            word_lm=of_words[0] if of_words else None,
             hotwords=self._hotwords(phrases) if phrases else None,
             ensemble=ensemble,
-            lexicon=self._lexicon(of_words[0], phrases) if of_words else None,
+            phrases=phrases,
         )
 
     def _build_hotwords(self, phrases: tuple[str, ...]) -> HotwordScorer:
@@ -95,8 +103,11 @@ def with_search_defaults(model: Model, stored: DecodeConfig, fusion: Fusion) -> 
     """A model's stored settings, which are meant for the label search, fitted to the search that will run."""
     if not fusion.searches_words(model, stored):
         return stored
-    chosen = stored.lm_weight != DecodeConfig().lm_weight
-    lm_weight = stored.lm_weight if chosen else WORD_SEARCH_LM_WEIGHT
+    assert fusion.word_lm
+    lm_weight = stored.lm_weight
+    if lm_weight == DecodeConfig().lm_weight:
+        pretrained = isinstance(fusion.word_lm.tokenizer, ImportedTokenizer)
+        lm_weight = PRETRAINED_LM_WEIGHT if pretrained else WORD_SEARCH_LM_WEIGHT
     return stored.model_copy(update={"beam": max(stored.beam, WORD_SEARCH_BEAM), "lm_weight": lm_weight})
 
 
@@ -116,7 +127,8 @@ def tunable_weights(model: Model, config: DecodeConfig, fusion: Fusion) -> dict[
         weights["ctc_weight"] = Tunable(start, grid[1:] if by_words else grid)  # 0 would change the search
     if not by_words:
         return weights | {"penalty": Tunable(config.penalty, (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3))}
-    weights["word_bonus"] = Tunable(config.word_bonus, (-2, -1, 0, 0.5, 1, 1.5, 2, 3, 4, 6))
+    weights["prior_share"] = Tunable(config.prior_share, (0, 0.2, 0.4, 0.55, 0.7, 0.85, 1))
+    weights["word_bonus"] = Tunable(config.word_bonus, (-3, -2, -1, -0.5, 0, 0.5, 1, 2, 3))
     if fusion.token_lm is not None:
         weights["token_lm_share"] = Tunable(config.token_lm_share, (0, 0.15, 0.3, 0.5, 0.7, 0.85, 1))
     return weights

@@ -107,7 +107,7 @@ def _build_tables(trie: _Trie, symbol_of: np.ndarray) -> tuple[np.ndarray, np.nd
     return moves, bonuses
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HotwordScorer:
     """Gives each phrase's bonus each time that a hypothesis has it. A state is the nodes [B, K].
 
@@ -140,7 +140,8 @@ class HotwordScorer:
         return cls(tables[0], tables[1], tables[2], float(trie.earned.max()))
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(*(x.to(device) for x in (self.spellings, self.moves, self.bonuses)), self.greatest)
+        spellings, moves, bonuses = (table.to(device) for table in (self.spellings, self.moves, self.bonuses))
+        return type(self)(spellings, moves, bonuses, self.greatest)
 
     def start(self, encoded: Padded, beam: int) -> Tensor:
         return self.moves.new_full((len(encoded.lengths), beam), START)

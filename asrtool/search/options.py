@@ -15,7 +15,8 @@ class DecodeConfig(Config):
     beam: int = Field(default=10, ge=1, le=20_000)
     ctc_weight: Fraction | None = None  # JOINT_CTC_WEIGHT, when the model has CTC and another head
     lm_weight: NonNegativeFloat = 0.3  # of a language model's score, when there is one
-    word_bonus: float = 1  # added to the score for each word, in a search with a language model over words
+    word_bonus: float = 0  # added to the score for each word, in the word search
+    prior_share: NonNegativeFloat = 0.7  # of lm_weight: the word search takes away the tokens' log priors
     token_lm_share: Fraction = 0.5  # of lm_weight, when a language model over tokens joins one over words
     hotword_boost: NonNegativeFloat = 1  # multiplies the hotwords' bonuses
     nbest: PositiveInt = 1

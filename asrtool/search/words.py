@@ -2,13 +2,13 @@
 
 A hypothesis is a text, and the token or blank that its paths have in the latest frame. Its acoustic score is
 the sum over those paths, in any division of the text into tokens. The hypotheses of all B utterances are the
-rows of flat arrays, on the CPU, so that an easy frame costs little.
+rows of flat arrays, on the CPU, so that an easy frame costs little. The V tokens have R readings.
 """
 
 import math
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -24,19 +24,22 @@ PATHS_A_RESULT = 4  # are tried for an n-best list, since many paths have the sa
 
 
 class Pruning(NamedTuple):
-    """Margins are in log-probability."""
+    """What bounds the search beside its beam. Margins are in log-probability."""
 
     margin: float  # by which a hypothesis may trail the best
     token_margin: float  # by which a token may trail its frame's best
-    slack: float
-    recombine: bool = True  # keep only the best of the hypotheses whose futures will score alike
+    readings: int  # of tokens: the most that are tried in a frame
+    slack: float  # by which a candidate may trail the worst of a full beam before its word is scored
+    recombine: bool  # keep only the best of the hypotheses whose futures will score alike
 
     @classmethod
-    def for_beam(cls, beam: int) -> "Pruning":
-        return cls(12, 7, 2)
+    def for_beam(cls, beam: int) -> Self:
+        """A wider beam gains nothing unless the other bounds widen with it."""
+        width = max(math.log(beam), 4)
+        return cls(3 * width, 2 * width, round(6 * width), slack=1, recombine=True)
 
 
-NO_PRUNING = Pruning(math.inf, math.inf, math.inf, recombine=False)
+NO_PRUNING = Pruning(math.inf, math.inf, 2**31, math.inf, recombine=False)
 
 
 class ScoredTokens(NamedTuple):
@@ -122,43 +125,50 @@ class WordSearch:
 
     def finish(self, state: WordSearchState) -> list[list[ScoredTokens]]:
         """Each utterance's `nbest` transcripts, best first, if its audio ends here."""
-        ended = state.hypotheses.take(np.arange(len(state.hypotheses.step)))
+        ended = _map_columns(np.copy, state.hypotheses)
         ended = ended._replace(prefixes=self.lexicon.finish(ended.prefixes))
         end = self.lexicon.lm.tokenizer.vocabulary.end
         self._read_hotwords(ended, np.arange(len(ended.step)), np.full(len(ended.step), end))
-        order = np.argsort(-sum(self._part_columns(ended)), kind="stable")
-        best = _sum_alike(ended.acoustic, order, _key(ended.utterance, ended.prefixes.text)[order])
-        ended, lattice = ended.take(best), Lattice(state.steps, state.detours)
+        ended = ended.take(self._merge(ended, ended.utterance, ended.prefixes.text))
+        lattice = Lattice(state.steps, state.detours)
         return [self._best(lattice, ended.take(ended.utterance == index)) for index in range(state.batch)]
 
     def _extend(self, live: _Hypotheses, frame: np.ndarray) -> tuple[_Hypotheses, np.ndarray]:
         """Each hypothesis with each likely token of the frame [B, V]; and the token, if it is written."""
-        log_probs = frame[:, self.lexicon.tokens]  # [B, R]
-        lags = log_probs.max(1, keepdims=True) - log_probs
-        owners, readings = np.nonzero(lags <= self.pruning.token_margin)
-        counts = np.bincount(owners, minlength=len(frame))
-        rows, choices = _ranges((counts.cumsum() - counts)[live.utterance], counts[live.utterance])
-        behind = _lags(live.utterance, sum(self._part_columns(live)))
-        reach = np.zeros(len(frame))
-        np.maximum.at(reach, live.utterance, behind + self.pruning.slack)
-        full = np.bincount(live.utterance, minlength=len(frame)) >= self.config.beam
-        room = (
-            np.where(full, reach.clip(max=self.pruning.margin), self.pruning.margin)[live.utterance] - behind
-        )
-        hopeful = np.flatnonzero(lags[owners, readings][choices] <= room[rows])
-        candidates, readings = live.take(rows[hopeful]), readings[choices[hopeful]]
+        rows, readings = self._worth_trying(live, frame)
+        candidates = live.take(rows)
         tokens = self.lexicon.tokens[readings]
-        candidates.acoustic[:] += log_probs[candidates.utterance, readings]
+        candidates.acoustic[:] += frame[candidates.utterance, tokens]
 
         repeats = tokens == candidates.last
-        # A repeated token is not read again, so only one of its readings may count.
-        candidates.acoustic[repeats & ~self.lexicon.is_first_reading[readings]] = -np.inf
+        # No path may count twice.
+        candidates.acoustic[self.lexicon.is_redundant(candidates.prefixes, readings, repeats)] = -np.inf
         writes = ~repeats & (tokens != self._blank)
         rows = np.flatnonzero(writes)
         self.lexicon.read(candidates.prefixes, rows, readings[rows])
         self._read_hotwords(candidates, rows, tokens[rows])
-        candidates.bonus[rows] += self.config.penalty
+        # CTC has learnt which tokens are common, and the language model would count that again.
+        prior = self.config.lm_weight * self.config.prior_share * self.lexicon.token_log_priors[tokens[rows]]
+        candidates.bonus[rows] += self.config.penalty - prior
         return candidates._replace(last=tokens), np.where(writes, tokens, NOTHING)
+
+    def _worth_trying(self, live: _Hypotheses, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a row and a reading that could stay in the beam."""
+        pruning, utterance = self.pruning, live.utterance
+        log_probs = frame[:, self.lexicon.tokens]  # [B, R]
+        lags = log_probs.max(1, keepdims=True) - log_probs
+        last = min(pruning.readings, lags.shape[1]) - 1
+        limits = np.partition(lags, last)[:, last, None].clip(max=pruning.token_margin)
+        owners, readings = np.nonzero(lags <= limits)
+        counts = np.bincount(owners, minlength=len(frame))
+        rows, choices = _ranges((counts.cumsum() - counts)[utterance], counts[utterance])
+
+        behind = _lags(utterance, self._scores(live))
+        worst = _greatest(utterance, behind)
+        full = np.bincount(utterance)[utterance] >= self.config.beam
+        room = np.where(full, worst + pruning.slack, np.inf).clip(max=pruning.margin) - behind
+        hopeful = np.flatnonzero(lags[owners, readings][choices] <= room[rows])
+        return rows[hopeful], readings[choices[hopeful]]
 
     def _read_hotwords(self, hypotheses: _Hypotheses, rows: np.ndarray, tokens: np.ndarray) -> None:
         if self.hotwords:
@@ -171,17 +181,11 @@ class WordSearch:
     def _prune(self, candidates: _Hypotheses) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows to keep, those that recombination drops, and which kept one beat each of those."""
         utterance, prefixes = candidates.utterance, candidates.prefixes
-        _, lm, bonus = self._part_columns(candidates)
-        lags = _lags(utterance, candidates.acoustic + lm + bonus)
-        rows = np.flatnonzero(lags < self.pruning.margin)
-        rows = rows[np.argsort(lags[rows], kind="stable")]
-        shared = utterance[rows], candidates.last[rows], candidates.hotword_node[rows]
-        rows = _sum_alike(candidates.acoustic, rows, _key(*shared, prefixes.text[rows]))
-        rows = rows[np.lexsort((-(candidates.acoustic + lm + bonus)[rows], utterance[rows]))]
-
-        best = places = np.arange(len(rows))
+        moment = utterance, candidates.last, candidates.hotword_node
+        rows = self._merge(candidates, *moment, prefixes.text)
+        best = places = np.arange(len(rows))  # of the rows with each one's future
         if self.pruning.recombine:
-            future = utterance, candidates.last, candidates.hotword_node, prefixes.context, prefixes.node
+            future = *moment, prefixes.context, prefixes.node
             best = _first_alike(_key(*(column[rows] for column in future)))
         leads = best == places
         leaders = np.flatnonzero(leads)
@@ -190,6 +194,24 @@ class WordSearch:
         losers = np.flatnonzero(leads[best] & ~leads)
         losers = losers[np.argsort(best[losers], kind="stable")]
         return rows[leads], rows[losers], (leads.cumsum() - 1)[best[losers]]
+
+    def _merge(self, hypotheses: _Hypotheses, *columns: np.ndarray) -> np.ndarray:
+        """The best row of those alike in these columns, which gets the others' probability too, in place.
+
+        They come by utterance and then best first, without those beyond the margin.
+        """
+        lags = _lags(hypotheses.utterance, self._scores(hypotheses))
+        rows = np.flatnonzero(lags < self.pruning.margin)
+        rows = rows[np.argsort(lags[rows], kind="stable")]
+        first, lags = _first_alike(_key(*(column[rows] for column in columns))), lags[rows]
+        kept = first == np.arange(len(rows))
+        rows, gains = rows[kept], np.log(np.bincount(first, np.exp(lags[first] - lags), len(rows))[kept])
+        hypotheses.acoustic[rows] += gains
+        return rows[np.lexsort((lags[kept] - gains, hypotheses.utterance[rows]))]
+
+    def _scores(self, hypotheses: _Hypotheses) -> np.ndarray:
+        acoustic, lm, bonus = self._part_columns(hypotheses)
+        return acoustic + lm + bonus
 
     def _part_columns(self, hypotheses: _Hypotheses) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The parts of the score, as in `ScoredTokens`."""
@@ -222,11 +244,15 @@ def _ranges(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndar
     return ranges, np.arange(len(ranges)) + (firsts + counts - counts.cumsum())[ranges]
 
 
+def _greatest(utterance: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each row, the greatest value that its utterance has."""
+    greatest = np.full(utterance.max(initial=0) + 1, -np.inf)
+    np.maximum.at(greatest, utterance, values)
+    return greatest[utterance]
+
+
 def _lags(utterance: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """How far each score is below its utterance's best."""
-    best = np.full(utterance.max(initial=0) + 1, -np.inf)
-    np.maximum.at(best, utterance, scores)
-    return best[utterance] - scores
+    return _greatest(utterance, scores) - scores
 
 
 def _key(utterance: np.ndarray, *columns: np.ndarray) -> np.ndarray:
@@ -246,11 +272,3 @@ def _first_alike(keys: np.ndarray) -> np.ndarray:
     first = np.empty_like(order)
     first[order] = np.minimum.reduceat(order, np.flatnonzero(starts))[starts.cumsum() - 1]
     return first
-
-
-def _sum_alike(log_probs: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """The first of the rows with each key, which gets the probabilities of the others too, in place."""
-    first, own = _first_alike(keys), log_probs[rows]
-    kept = first == np.arange(len(rows))
-    log_probs[rows[kept]] += np.log(np.bincount(first, np.exp(own - own[first]), len(rows))[kept])
-    return rows[kept]

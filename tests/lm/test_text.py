@@ -11,6 +11,7 @@ TABLE = "a-1 BA KO'S TU\na-2 MA DI\nb-1 MA DI\nb-2\nsp0.9-a-1 BA KO'S TU\nsp1.1-
 VARIANTS = {
     "gzip": gzip.compress("\n".join(CLEAN).encode(), mtime=0),
     "windows": "\ufeffBA\tKO'S  TU \r\n\r\nMA DI\r\n\ufeffMA DI\r\n".encode(),
+    "utf-16": "\r\n".join(CLEAN).encode("utf-16"),
     "old mac": "\r".join(CLEAN).encode(),
     "written": "Ba, ko’s “tu”.\nma-di\n...\nMa — di?\n".encode(),
     "sphinx": "".join(f"<s> {line} </s>\n" for line in CLEAN).encode(),
@@ -20,9 +21,9 @@ VARIANTS = {
 
 @pytest.fixture
 def read(tokenizers, tmp_path):
-    def write_and_read(contents, tokenizer=tokenizers["char"]):
+    def write_and_read(contents, tokenizer=tokenizers["char"], words=False):
         (tmp_path / "corpus").write_bytes(contents)
-        return read_sentences([tmp_path / "corpus"], tokenizer)
+        return read_sentences([tmp_path / "corpus"], tokenizer, words=words)
 
     return write_and_read
 
@@ -71,6 +72,14 @@ def test_a_script_without_spaces_loses_only_spaces_and_marks(read):
         "今天天气很好，很好",
         "今天不热",
     ]
+
+
+def test_a_word_model_keeps_spaces_and_loses_sentence_marks_whatever_the_tokens(read):
+    unspaced, written = (build_tokenizer(UnitConfig(), [text]) for text in ("今天气很好，", "Ba, k-o."))
+    assert read("今天 天气 很好，\n".encode(), unspaced, words=True) == ["今天 天气 很好"]
+    assert read(b"Ba, k-o.", written, words=True) == ["Ba k-o"]
+    with pytest.raises(UserError, match="words are not divided"):
+        read("今天天气很好很好很好".encode(), unspaced, words=True)
 
 
 def test_word_tokens_take_whole_words(read, tokenizers):

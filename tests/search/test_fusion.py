@@ -1,6 +1,7 @@
 """Searches with a language model, hotwords and an ensemble, against every transcript's exact score."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -90,10 +91,12 @@ def test_rescoring_keeps_the_fused_scores_whole(count):
         assert [(pytest.approx(h.score, abs=1e-4), h.tokens) for h in found] == expected
 
 
-def test_a_word_lm_ranks_the_whole_beam():
-    model, encoded = tiny_model("ctc"), random_frames([9], 8)
+def test_without_ctc_a_word_lm_ranks_the_whole_beam():
+    model, encoded = tiny_model("transformer"), random_frames([9], 8)
     last = search(model, encoded, DecodeConfig(beam=6, nbest=6))[0][-1]
-    fusion = Fusion(word_lm=lambda transcripts: [-1 if t == last.tokens else -99 for t in transcripts])
+    wanted = WORDS.decode(last.tokens)
+    lm = SimpleNamespace(tokenizer=WORDS, log_probs=lambda texts: [-1 if t == wanted else -99 for t in texts])
+    fusion = Fusion(word_lm=lm)
     ((found,),) = search(model, encoded, DecodeConfig(beam=6, lm_weight=0.5), fusion)
     assert (found.tokens, found.score) == (last.tokens, pytest.approx(last.score - 0.5))
 
