@@ -190,6 +190,8 @@ def _parse_plugin(section: type[PluginConfig], settings: Settings, origin: str, 
     """The settings as an instance of the class that their kind names."""
     cls = _import_config(settings["kind"], section.base, f"{origin}: {prefix}kind")
     own = {key: value for key, value in settings.items() if key != "kind"}
+    if "kind" in cls.model_fields:
+        own["kind"] = next(iter(_kinds(cls)), settings["kind"])  # it may also have a short name
     return parse_config(cls, own, origin, prefix, trust_code=True)
 
 

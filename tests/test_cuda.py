@@ -1,6 +1,7 @@
 """The GPU against the CPU. With ASRTOOL_TEST_DEVICE=cpu these tests check themselves, on any machine."""
 
 import copy
+import gc
 import os
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from asrtool.config import load_config
 from asrtool.inference.recognizer import Recognizer
+from asrtool.models import build_model
 from asrtool.search.decoding import DecodeConfig, search
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import SpeechBatch
@@ -52,20 +54,42 @@ def test_each_part_has_the_cpus_loss_and_gradient(small_corpus, subsampler, enco
             assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("family", ["conformer", "transformer"])
+def test_graphed_gradients_equal_plain_ones_on_a_large_batch(family, precision):
+    """Only large products use cuBLAS's workspace, which graphs of one stream share."""
+    settings = ["model.encoder.dropout=0", "model.decoder.dropout=0", f"train.precision={precision}"]
+    path, rows = ROOT / f"conf/{family}.yaml", 48 if DEVICE.type == "cuda" else 1
+    torch.manual_seed(0)
+    model = build_model(path, 500, settings[:2]).to(DEVICE)
+
+    def updater(graphs):
+        config = load_config(ExperimentConfig, path, [*settings, f"train.cuda_graphs={graphs}"])
+        return Updater(copy.deepcopy(model), config.train)
+
+    plain, graphed, doomed = updater(False), updater(True), updater(True)
+    for seed, frames in enumerate([32 * rows, 24 * rows] * 4):
+        features = random_frames([frames - row for row in range(rows)], len(model.normalizer.mean), 0, seed)
+        batches = [SpeechBatch(features, targets_of(torch.randint(3, 500, (rows, rows)).tolist()))]
+        for each in filter(None, (plain, graphed, doomed)):
+            each.backward(batches)
+        if seed == 4:  # freeing another model's graphs must not take memory from these
+            doomed = each = None
+            gc.collect()
+            torch.cuda.empty_cache()
+        expected, found = (torch.cat([x.grad.flatten() for x in u.weights]) for u in (plain, graphed))
+        assert (found - expected).norm() <= (1e-3 if precision == "fp32" else 3e-2) * expected.norm()
+
+
 def statistics(updater):
     return [buffer for buffer in updater.buffers if buffer.is_floating_point()]
 
 
 @pytest.mark.parametrize("family", sorted(path.stem for path in (ROOT / "conf").glob("*.yaml")))
 def test_each_family_learns_at_its_published_size_and_default_precision(family):
-    from asrtool.models.model import Model
-    from asrtool.text.tokens import Vocabulary
-
     config = load_config(ExperimentConfig, ROOT / f"conf/{family}.yaml")
     torch.manual_seed(0)
-    updater = Updater(
-        Model(config.model, config.features.dim, Vocabulary(30, 0, 2, 2)).to(DEVICE), config.train
-    )
+    updater = Updater(build_model(config.settings(), 30).to(DEVICE), config.train)
     features = random_frames([64, 41], config.features.dim, garbage=0)
     batch = SpeechBatch(features, targets_of([[5, 6, 6], [7]]))
     losses = [updater.step([batch], 2e-5)["loss"] for _ in range(4)]

@@ -53,9 +53,9 @@ class System:
 
 
 def save_system(
-    system: System, out: OutputFolder | Path, extras: Mapping[str, bytes] | Iterable[Path] = ()
+    system: System, out: OutputFolder | Path, extras: Mapping[str, bytes | None] | Iterable[Path] = ()
 ) -> None:
-    """`extras` are further files, by name. Whatever else the folder holds stays."""
+    """`extras` are further files, by name; None removes one. Whatever else the folder holds stays."""
     if isinstance(out, Path):
         out = OutputFolder(out, "train")
     if not isinstance(extras, Mapping):
@@ -66,12 +66,14 @@ def save_system(
     settings = {
         key: value for key, value in system.config.settings().items() if key in SystemConfig.model_fields
     }
-    with out.staging(last=[WEIGHTS]) as scratch:
+    stale = [*out.owned(MODEL_FILES), *(name for name, contents in extras.items() if contents is None)]
+    with out.staging(remove=stale, last=[WEIGHTS]) as scratch:
         write_versioned(scratch / CONFIG, FORMAT_VERSION, settings)
         save_weights(system.model.state_dict(), scratch / WEIGHTS)
         system.tokenizer.save(scratch)
         for name, contents in extras.items():
-            (scratch / name).write_bytes(contents)
+            if contents is not None:
+                (scratch / name).write_bytes(contents)
 
 
 def load_system(directory: Path, trust_code: bool = False) -> System:

@@ -3,7 +3,9 @@ from typing import Annotated
 
 import typer
 
-from asrtool.errors import UserError
+from asrtool.cli.model_options import TrustCode
+from asrtool.cli.overwrite import Overwrite
+from asrtool.outputs import OutputFolder
 
 
 def import_model(
@@ -14,13 +16,16 @@ def import_model(
         ),
     ],
     out: Annotated[Path, typer.Argument(help="The model directory to make.")],
+    trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a Parakeet, Whisper or ESPnet2 model as an ordinary model directory."""
-    from asrtool.checkpoints.model_dir import OWN_LM, TUNED, save_system
-    from asrtool.checkpoints.sources import load_model, locate
+    from asrtool.checkpoints.model_dir import MODEL_FILES, OWN_LM, TUNED, save_system
+    from asrtool.checkpoints.sources import files_of, load_model, locate
 
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise UserError(f"{out}: this exists, and is never written over; name a new folder")
-    path = locate(source)
-    save_system(load_model(path), out, [path / OWN_LM, path / TUNED])
+    path, extras = locate(source), (OWN_LM, TUNED)
+    folder = OutputFolder(out, "import", overwrite, inputs=files_of(path))
+    folder.check([*MODEL_FILES, *extras])
+    contents = {name: (path / name).read_bytes() if (path / name).is_file() else None for name in extras}
+    save_system(load_model(path, trust_code), folder, contents)
     print(out)

@@ -3,11 +3,13 @@ import socket
 
 import pytest
 import torch
+import yaml
 from torch.testing import assert_close
 
 from asrtool import Recognizer, UserError
 from asrtool.checkpoints.model_dir import save_system
 from asrtool.checkpoints.sources import files_of, load_model
+from asrtool.config import read_yaml
 from asrtool.data.tables import read_table
 from asrtool.features.spectral import compute_features
 from asrtool.search.decoding import DecodeConfig, search
@@ -92,7 +94,7 @@ def test_an_imported_directory_decodes_as_its_source(name, checkpoint, command, 
     direct, imported = (Recognizer.load(model).transcribe(audio()) for model in (source, tmp_path / "model"))
     assert direct == imported
     assert direct.nbest[0][1] < 0
-    with pytest.raises(UserError, match="never written over"):
+    with pytest.raises(UserError, match="this is an input"):
         command("import", source, source)
 
 
@@ -226,6 +228,24 @@ def test_espnets_old_variance_normalisation_is_refused(checkpoint):
         load_model(
             checkpoint("espnet_transformer", lambda files, _: files["config.yaml"].update(version="0.10.6"))
         )
+
+
+def test_a_whisper_that_the_first_release_imported_opens_the_same(checkpoint, tmp_path):
+    source = load_model(checkpoint("whisper"))
+    save_system(source, tmp_path / "model")
+    stored = read_yaml(tmp_path / "model/config.yaml")
+    decoder = stored["model"]["decoder"]
+    del decoder["scale_embedding"], decoder["prompt"]["never_from"], decoder["prompt"]["no_speech"]
+    (tmp_path / "model/config.yaml").write_text(yaml.safe_dump(stored))
+    assert load_model(tmp_path / "model").config == source.config
+
+
+def test_no_speech_is_the_probability_of_its_token_after_the_start(checkpoint):
+    system = load_model(checkpoint("whisper"))
+    model, encoded = system.model, encode(system)
+    first = model.decoder(encoded, torch.full((2, 1), model.vocabulary.start))[:, 0].softmax(-1)
+    assert_close(model.no_speech(encoded), first[:, system.tokenizer.pieces.index("<|notimestamps|>") - 1])
+    assert load_model(checkpoint("parakeet_ctc")).model.no_speech(encoded) is None
 
 
 def test_whispers_likeliest_logits_are_not_rounded_to_bf16(checkpoint):
