@@ -269,9 +269,8 @@ class ForwardWithAgent(Forward):
         return staying * last + (1 - staying) * moved
 
     def write(self, weights: Tensor, context: Tensor, last_embedding: Tensor, query: Tensor) -> State:
-        return weights, self.agent(torch.cat([context, last_embedding, query], -1)).float().sigmoid()[
-            ..., None
-        ]
+        staying = self.agent(torch.cat([context, last_embedding, query], -1)).float().sigmoid()
+        return weights, staying[..., None]
 
 
 class Attention(nn.Module, ABC):

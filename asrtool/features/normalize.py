@@ -54,9 +54,8 @@ class Normalizer(nn.Module):
         if self.kind in ("utterance", "utterance_mean"):
             mean = zero_padding(features.values, mask).sum(1, keepdim=True) / count
         elif self.kind == "level":
-            mean = (
-                mean + zero_padding(features.values.mean(2, keepdim=True), mask).sum(1, keepdim=True) / count
-            )
+            loudness = zero_padding(features.values.mean(2, keepdim=True), mask).sum(1, keepdim=True) / count
+            mean = mean + loudness
         centred = zero_padding(features.values - mean, mask)
         if self.kind == "utterance":
             deviation = (centred.square().sum(1, keepdim=True) / count).sqrt().clamp(min=LEAST_DEVIATION)

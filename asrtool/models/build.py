@@ -27,9 +27,8 @@ def build_model(
     `overrides` are those of `--set`. The config may name code.
     """
     settings = config if isinstance(config, Mapping) else read_yaml(Path(config))
-    chosen = load_config(
-        _Sections, {key: settings[key] for key in _Sections.model_fields if key in settings}, overrides
-    )
+    sections = {key: value for key, value in settings.items() if key in _Sections.model_fields}
+    chosen = load_config(_Sections, sections, overrides)
     if isinstance(vocabulary, int):
         vocabulary = Vocabulary(vocabulary, blank=0, start=2, end=2)
     return Model(chosen.model, chosen.features.dim, vocabulary)

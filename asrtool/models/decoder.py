@@ -13,7 +13,7 @@ from asrtool.models.head import Head
 from asrtool.tensors import Padded
 from asrtool.text.tokens import Vocabulary
 
-IGNORED = -100
+IGNORED = -100  # the target that `cross_entropy` skips
 
 
 class PromptConfig(Config):
@@ -68,18 +68,12 @@ class Decoder(Head):
 
     def loss(self, encoded: Padded, targets: Padded, smooth: bool = True) -> Tensor:
         """[B]: the cross-entropy of each transcript and its end, summed over the tokens."""
-        logits = self(encoded, self._inputs(targets)).float()
+        logits = self(encoded, self._inputs(targets)).float().flatten(0, 1)
         wanted = F.pad(targets.values, (0, 1))
         wanted = wanted.masked_fill(~Padded(wanted, targets.lengths).mask(), self.vocabulary.end)
         wanted = wanted.masked_fill(~Padded(wanted, targets.lengths + 1).mask(), IGNORED)
         smoothing = self.label_smoothing if smooth else 0
-        losses = F.cross_entropy(
-            logits.flatten(0, 1),
-            wanted.flatten(),
-            ignore_index=IGNORED,
-            reduction="none",
-            label_smoothing=smoothing,
-        )
+        losses = F.cross_entropy(logits, wanted.flatten(), reduction="none", label_smoothing=smoothing)
         return losses.view_as(wanted).sum(1)
 
     def attention_maps(self, encoded: Padded, targets: Padded) -> Tensor:

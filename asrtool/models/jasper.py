@@ -74,12 +74,10 @@ class JasperEncoder(Encoder):
         widths, blocks = [config.prologue_channels], []
         for kernel, width in zip(config.kernels, config.channels, strict=True):
             for _ in range(config.repeats):
-                units = [
-                    NormedConv(width if unit else widths[-1], width, kernel) for unit in range(config.units)
-                ]
-                blocks.append(
-                    JasperBlock(units, [NormedConv(source, width, 1) for source in widths], config.dropout)
-                )
+                inputs = [widths[-1], *[width] * (config.units - 1)]
+                units = [NormedConv(source, width, kernel) for source in inputs]
+                residuals = [NormedConv(source, width, 1) for source in widths]
+                blocks.append(JasperBlock(units, residuals, config.dropout))
                 widths.append(width)
         wide = NormedConv(widths[-1], config.epilogue_channels[0], config.epilogue_kernel, dilation=2)
         blocks.append(JasperBlock([wide, NormedConv(*config.epilogue_channels, 1)], [], config.dropout))

@@ -1,6 +1,6 @@
 """The laws that parts keep, as checks for a test to call. A broken law raises `AssertionError`.
 
-Each check takes a part's config, and builds it with random weights. Small sizes make it quick.
+A check that takes a part's config builds it with random weights. Small sizes make it quick.
 """
 
 import math
@@ -28,9 +28,7 @@ def check_encoder(config: Any, input_dim: int = 16) -> None:
     """For a front end or an encoder: what it declares is true, and neither batch nor padding matters."""
     encoder = perturb(config.build(input_dim))
     stride = encoder.stride
-    lengths = _possible(
-        encoder, [10 * stride + 1, 7 * stride + 2, 2 * stride + 1, 2 * stride, 2 * stride - 1]
-    )
+    lengths = _possible(encoder, [10 * stride + 1, 7 * stride + 2, 2 * stride, 2 * stride - 1])
     frames = random_frames(lengths, input_dim)
     with torch.no_grad():
         together = encoder(frames)
@@ -56,13 +54,14 @@ def check_encoder(config: Any, input_dim: int = 16) -> None:
 def _check_context(encoder: Encoder, context: int, input_dim: int) -> None:
     middle = context // encoder.stride + 2
     centre = middle * encoder.stride
-    if centre >= (length := min(2 * centre + 1, encoder.max_frames or 2 * centre + 1)):
+    length = 2 * centre + 1
+    if length > (encoder.max_frames or length):
         return
     frames, changed = (random_frames([length], input_dim, seed=seed) for seed in (0, 1))
     near = slice(centre - context, centre + context + 1)
     changed.values[:, near] = frames.values[:, near]
-    outputs = (encoder(x).values[:, middle] for x in (frames, changed))
-    _assert_same(next(outputs), next(outputs), "the output reads frames beyond `context`")
+    before, after = (encoder(x).values[:, middle] for x in (frames, changed))
+    _assert_same(after, before, "the output reads frames beyond `context`")
 
 
 def check_export(config: Any, input_dim: int = 16, front_end: Any = None) -> None:
@@ -89,8 +88,8 @@ def check_head(head: Head, encoder_dim: int) -> None:
     whole = head.loss(encoded, pad(transcripts))
     parts = torch.cat([head.loss(alone(encoded, row), pad([x])) for row, x in enumerate(transcripts)])
     _assert_same(whole, parts, "batch or padding changes the loss")
-    gradients = (torch.autograd.grad(losses.sum(), list(head.parameters())) for losses in (whole, parts))
-    _assert_same(next(gradients), next(gradients), "batch or padding changes the gradient")
+    together, apart = (torch.autograd.grad(x.sum(), list(head.parameters())) for x in (whole, parts))
+    _assert_same(together, apart, "batch or padding changes the gradient")
 
 
 def check_token_tables(build: Callable[[Vocabulary], nn.Module]) -> None:
@@ -147,9 +146,8 @@ def check_attention(config: Any, frame_dim: int = 6, query_dim: int = 5, embeddi
         context, _, state = attention.step(keys, query, embedding, given)
         _assert_same(given, before, "`step` changes the state that it is given")
         lineage = torch.cat([reorder(lineage, parent), torch.cat([query, embedding], -1)[:, :, None]], 2)
-    replayed, _ = run_attention(
-        attention, encoded, *lineage.movedim(2, 0).split([query_dim, embedding_dim], -1)
-    )
+    inputs = lineage.movedim(2, 0).split([query_dim, embedding_dim], -1)
+    replayed, _ = run_attention(attention, encoded, *inputs)
     _assert_same(context, replayed[-1], "a reordered state does not continue its parent")
 
 

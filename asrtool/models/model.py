@@ -118,9 +118,8 @@ class Model(nn.Module):
             raise UserError(f"this model takes at most {limit} frames at once; cut the audio")
         features = self.normalizer(features)
         values, lengths = augment(features) if augment else features
-        return self.encoder(
-            self.subsampler(Padded(values.to(next(self.encoder.parameters()).dtype), lengths))
-        )
+        values = values.to(next(self.parameters()).dtype)
+        return self.encoder(self.subsampler(Padded(values, lengths)))
 
     def no_speech(self, encoded: Padded) -> Tensor | None:
         """[B]: the probability that nobody speaks, if the decoder has a token to say so."""

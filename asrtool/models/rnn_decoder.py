@@ -71,9 +71,8 @@ class RnnDecoder(Decoder):
         for token in inputs.split(1, 1):
             if self.training and self.sampling and outputs:
                 guess = self.classifier(outputs[-1]).argmax(-1)
-                token = torch.where(
-                    torch.rand(token.shape, device=token.device) < self.sampling, guess, token
-                )
+                sampled = torch.rand(token.shape, device=token.device) < self.sampling
+                token = torch.where(sampled, guess, token)
             output, weights, recurrence = self._step(keys, recurrence, token)
             outputs.append(output)
             all_weights.append(weights)
@@ -87,9 +86,8 @@ class RnnDecoder(Decoder):
         return self._scored_step(keys, self._first(keys, len(token), beam), token)
 
     def advance(self, state: DecodingState, parent: Tensor, token: Tensor) -> DecodingState:
-        return self._scored_step(
-            state.keys, map_tensors(lambda x: reorder(x, parent), state.recurrence), token
-        )
+        recurrence = map_tensors(lambda x: reorder(x, parent), state.recurrence)
+        return self._scored_step(state.keys, recurrence, token)
 
     def _scored_step(self, keys: Any, recurrence: Recurrence, token: Tensor) -> DecodingState:
         output, _, recurrence = self._step(keys, recurrence, token)

@@ -26,9 +26,7 @@ class RnnEncoderConfig(Config):
     last_tanh: bool = True  # false leaves it off the last layer
     project_last_only: bool = False
     strides: tuple[PositiveInt, ...] = ()  # layer i keeps one frame in strides[i]
-    batch_norm: bool = (
-        False  # Deep Speech 2: batch norm and ReLU before each layer, layer norm after the last
-    )
+    batch_norm: bool = False  # Deep Speech 2's: with ReLU before each layer; a layer norm ends the stack
     dropout: DropoutRate = 0.1
 
     @model_validator(mode="after")
@@ -70,9 +68,8 @@ class RnnLayer(nn.Module):
         y = self.run(self.forwards, x)
         if self.backwards is not None:
             y = torch.cat([y, _reversed(self.run(self.backwards, _reversed(x, lengths)), lengths)], -1)
-        return Padded(
-            self.dropout(self.projection(y[:, :: self.stride])), (lengths + self.stride - 1) // self.stride
-        )
+        y = self.dropout(self.projection(y[:, :: self.stride]))
+        return Padded(y, (lengths + self.stride - 1) // self.stride)
 
     def run(self, network: nn.RNNBase, x: Tensor) -> Tensor:
         # Autocast may run cuDNN in fp16 whatever type was asked for, and nothing here scales the loss.

@@ -44,15 +44,12 @@ class Stage(nn.Module):
         if self.activation != "none":
             image = self.zero_padding(image, unpooled)
             if self.pool > 1:  # it gives the same before the activation, which then has less to do
-                image = self.max_pool(image)
+                image = F.max_pool2d(image, 2, ceil_mode=self.pools_the_rest)
             image = image.relu_() if self.norm is None else F.hardtanh(image, 0, 20)
         return Padded(image.permute(0, 2, 3, 1), lengths)
 
     def zero_padding(self, image: Tensor, lengths: Tensor) -> Tensor:
         return Padded(image.permute(0, 2, 3, 1), lengths).zero_padding().permute(0, 3, 1, 2)
-
-    def max_pool(self, image: Tensor) -> Tensor:
-        return F.max_pool2d(image, 2, ceil_mode=self.pools_the_rest)
 
 
 def _output_size(stages: Iterable[Stage], size: Size, axis: int) -> Size:
@@ -63,9 +60,8 @@ def _output_size(stages: Iterable[Stage], size: Size, axis: int) -> Size:
 
 class Subsampler(Encoder):
     def __init__(self, stages: Sequence[Stage], bins: int) -> None:
-        super().__init__(
-            _output_size(stages, bins, FREQUENCY) * (stages[-1].conv.out_channels if stages else 1)
-        )
+        channels = stages[-1].conv.out_channels if stages else 1
+        super().__init__(_output_size(stages, bins, FREQUENCY) * channels)
         if self.dim < 1:
             raise UserError(
                 f"model.subsampler leaves nothing of {bins} feature bins; use more, or another kind"

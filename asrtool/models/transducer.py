@@ -17,9 +17,7 @@ from asrtool.models.layers import DropoutRate, LstmStack
 from asrtool.tensors import Padded, running_logaddexp
 from asrtool.text.tokens import Vocabulary
 
-JOINT_VALUES_AT_ONCE = (
-    1 << 24
-)  # 64 MB in fp32: a larger lattice is computed in pieces, and again for gradients
+JOINT_VALUES_AT_ONCE = 1 << 24  # a larger lattice is computed in pieces, and again for its gradient
 
 
 class LstmPredictorConfig(Config):

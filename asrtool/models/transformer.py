@@ -38,9 +38,7 @@ class _StackConfig(AttentionStackConfig):
 
 
 class TransformerEncoderConfig(_StackConfig):
-    input: Literal["normed", "linear", "none"] = (
-        "normed"  # a linear layer and layer norm, the first, or neither
-    )
+    input: Literal["normed", "linear", "none"] = "normed"  # a linear layer with or without layer norm
 
     def build(self, input_dim: int) -> Encoder:
         return TransformerEncoder(self, input_dim)
@@ -192,9 +190,8 @@ class TransformerDecoder(Decoder):
         return self._step(sources, source_bias, caches, ancestors, token)
 
     def advance(self, state: DecodingState, parent: Tensor, token: Tensor) -> DecodingState:
-        return self._step(
-            state.sources, state.source_bias, state.caches, reorder(state.ancestors, parent), token
-        )
+        ancestors = reorder(state.ancestors, parent)
+        return self._step(state.sources, state.source_bias, state.caches, ancestors, token)
 
     def _step(
         self,
@@ -211,8 +208,7 @@ class TransformerDecoder(Decoder):
         ancestors = torch.cat([ancestors, itself], 2)
         x, bias = self._embed(token, used // beam), mask_bias(ancestors)
         for block, source, cache in zip(self.blocks, sources, caches, strict=True):
-            x = block(
-                x, bias, (source, source_bias), KeyValues(*(part[:, :, : used + beam] for part in cache))
-            )
+            filled = KeyValues(*(part[:, :, : used + beam] for part in cache))
+            x = block(x, bias, (source, source_bias), filled)
         log_probs = self._logits(x).log_softmax(-1, dtype=torch.float32)
         return DecodingState(sources, source_bias, caches, ancestors, log_probs)

@@ -60,18 +60,13 @@ class PackedBatchNorm(MaskedBatchNorm):
 
 
 class InPlaceStage(Stage):
+    """Clears the padding without a copy, and without a pass over the gradient."""
+
     def zero_padding(self, image: Tensor, lengths: Tensor) -> Tensor:
         # Autograd need not know: the activation that follows passes no gradient at zero.
         frames, shortest = Padded(image.detach().permute(0, 2, 3, 1), lengths), int(lengths.min())
         frames.values[:, shortest:].masked_fill_(~frames.mask()[:, shortest:, None, None], 0)
         return image
-
-    def max_pool(self, image: Tensor) -> Tensor:
-        if image.requires_grad or image.size(2) % 2 or image.size(3) % 2:
-            return super().max_pool(image)
-        # Several times as fast as torch's, which also finds where each maximum is.
-        image = torch.maximum(image[:, :, ::2], image[:, :, 1::2])
-        return torch.maximum(image[..., ::2], image[..., 1::2])
 
 
 class UnmaskedTransformerEncoder(TransformerEncoder):

@@ -28,9 +28,9 @@ MIXED_CHANNELS = 64
 @cache
 def _hadamard(size: int) -> Tensor:
     """[size, size] of +1 and -1, whose square is `size` times the identity. `size` is a power of two."""
-    return (
-        torch.kron(torch.tensor([[1.0, 1], [1, -1]]), _hadamard(size // 2)) if size > 1 else torch.ones(1, 1)
-    )
+    if size == 1:
+        return torch.ones(1, 1)
+    return torch.kron(torch.tensor([[1.0, 1], [1, -1]]), _hadamard(size // 2))
 
 
 class Int8Linear(nn.Module):
@@ -77,8 +77,8 @@ class Int8Linear(nn.Module):
 def quantize(module: nn.Module, dtype: torch.dtype) -> None:
     """Replace the linear layers inside `module`, one at a time so that each frees its old weights."""
     for name in [name for name, _ in module.named_children()]:
-        child = getattr(module, name)
-        if isinstance(child, nn.Linear):
+        child = module.get_submodule(name)
+        if type(child) is nn.Linear:
             setattr(module, name, Int8Linear(child, dtype))
         else:
             quantize(child, dtype)
