@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from torch import Tensor, nn
-from torch.nn import Dropout as Dropout
 from torch.utils.checkpoint import checkpoint
 
 from asrtool.config import Config

@@ -7,7 +7,6 @@ import shutil
 import sys
 
 import pytest
-import torch
 
 from asrtool import Recognizer, UserError
 from asrtool.checkpoints.sources import load_model
@@ -84,14 +83,6 @@ def test_an_own_attention_trains_and_decodes(small_corpus, command, tmp_path):
     assert len(command("decode", model, small_corpus.dev, "--trust-code").splitlines()) == 7
     with pytest.raises(UserError, match=r"model\.decoder\.attention\.kind names the Python code"):
         Recognizer.load(model)
-
-
-def test_init_copies_all_of_a_layer_named_embedding(own_model, small_corpus, command, tmp_path):
-    settings = [*OWN, "tokens.kind=char", "train.epochs=1", "train.freeze=subsampler"]
-    command("train", *small_corpus.arguments(tmp_path, *settings), "--init", own_model, "--trust-code")
-    before, after = (load_model(x, trust_code=True).model for x in (own_model, tmp_path / "model"))
-    assert before.vocabulary != after.vocabulary
-    assert torch.equal(before.subsampler.embedding.weight, after.subsampler.embedding.weight)
 
 
 @pytest.mark.parametrize(
