@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from asrtool.cli.options import AllowCommands, Channel
+from asrtool.cli.options import AllowCommands, Channel, Track
+from asrtool.cli.overwrite import Overwrite
+from asrtool.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,10 @@ def score(
     sclite: Annotated[bool, Option("--sclite", help="Use sclite's costs and markup.")] = False,
     case_sensitive: Annotated[bool, Option("--case-sensitive", help="Do not fold case.")] = False,
     normalize: Annotated[bool, Option("--normalize", help="Drop punctuation.")] = False,
+    normalizer: Annotated[
+        Literal["english", "basic"] | None,
+        Option(help="Whisper's, as in published rates. english also unifies numbers and spellings."),
+    ] = None,
     word_map: Annotated[
         Path | None, Option("--map", help="`word replacement...` lines, applied to both sides.")
     ] = None,
@@ -50,46 +56,58 @@ def score(
     audio_minutes: Annotated[
         float, Option(min=0, help="How much audio to put inside the report, worst utterances first.")
     ] = 10,
+    overwrite: Overwrite = False,
     ref_format: Annotated[
-        Literal["kaldi", "trn", "stm"] | None, Option(help="If REF's name does not say.")
+        Literal["kaldi", "lines", "trn", "stm"] | None,
+        Option(help="If REF's name does not say. lines have no ids, and are paired in order."),
     ] = None,
     hyp_format: Annotated[
-        Literal["kaldi", "trn", "ctm"] | None, Option(help="If HYP's name does not say.")
+        Literal["kaldi", "lines", "trn", "ctm"] | None, Option(help="If HYP's name does not say.")
     ] = None,
     channel: Channel = None,
+    track: Track = None,
     allow_commands: AllowCommands = False,
 ) -> None:
     """Count word or character errors against a reference."""
     from asrtool.data.parallel import cores
-    from asrtool.scoring.inputs import read_hypothesis, read_reference, read_speakers
-    from asrtool.scoring.rules import Rules, WordMap
+    from asrtool.scoring.inputs import matching_paths, read_hypothesis, read_reference, read_speakers
+    from asrtool.scoring.rules import Rules
     from asrtool.scoring.scores import score_system
     from asrtool.scoring.summary import add_statistics, format_json, format_lines, summarise
+    from asrtool.scoring.word_map import WordMap
 
+    if normalizer and (case_sensitive or normalize):
+        option = "--case-sensitive" if case_sensitive else "--normalize"
+        raise UserError(f"--normalizer has its own rules for case and punctuation; leave out {option}")
     if out:
-        from asrtool.scoring.details import protect_inputs
+        from asrtool.outputs import OutputFolder
+        from asrtool.scoring.details import FILES, format_details
 
-        protect_inputs(out, [path for path in (ref, *hyps, word_map, utt2spk) if path])
+        inputs = [
+            path for given in (ref, *hyps, word_map, utt2spk) if given for path in matching_paths(given)
+        ]
+        folder = OutputFolder(out, "score", overwrite, inputs)
+        folder.check(FILES)
     mapping = WordMap.read(word_map, case_sensitive) if word_map else None
-    rules = Rules(unit, case_sensitive, normalize, mapping, sclite)
+    rules = Rules(unit, case_sensitive, normalize, mapping, sclite, normalizer)
     reference = read_reference(ref, ref_format)
-    scores, summaries = [], []
+    systems, summaries = [], []
     for hyp in hyps:
         system = score_system(reference, read_hypothesis(hyp, reference, hyp_format), rules, mode, cores())
         summaries.append(summarise(system))
         if bootstrap or out:
-            scores.append(system)
+            systems.append(system)
         for note in system.notes:
             logger.warning("%s: %s", system.name, note)
     if bootstrap or out:
         speakers = read_speakers(reference, utt2spk)
-        add_statistics(summaries, scores, speakers)
+        add_statistics(summaries, systems, speakers)
     print(format_json(summaries) if as_json else format_lines(summaries), end="", flush=True)
     if out:
         from asrtool.data.audio import ReadOptions
         from asrtool.scoring.clips import gather_clips
-        from asrtool.scoring.details import write_details
 
-        clips = gather_clips(ref, scores, out, 60 * audio_minutes, ReadOptions(channel, allow_commands))
-        write_details(out, reference.name, scores, summaries, speakers, clips)
+        reading = ReadOptions(channel, allow_commands, track=track)
+        clips = gather_clips(ref, systems, out, 60 * audio_minutes, reading)
+        folder.write(format_details(reference.name, systems, summaries, speakers, clips))
         logger.info("Wrote %s", out / "report.html")

@@ -23,9 +23,9 @@ from asrtool.scoring.costs import (
 from asrtool.scoring.markup import Item, Network, few_paths
 from asrtool.scoring.networks import align_networks
 
-LONG_LINE = 1000  # tokens; a longer line is aligned in pieces
+LONG_LINE = 1000  # tokens; a longer line is aligned in sections
 SHORT_LINE = 40  # tokens; beyond it, two distances at unit costs are quicker than one with weights
-PIECE = 200  # steps of an alignment in which to choose one cut
+CUT_EVERY = 200  # steps of an alignment
 _KIND_OF_TAG = {"equal": CORRECT, "replace": SUBSTITUTION, "delete": DELETION, "insert": INSERTION}
 
 Tokens = Sequence[Item]
@@ -77,10 +77,10 @@ def _forced_counts_of_networks(reference: Tokens, hypothesis: Tokens, costs: Cos
 
 def align(reference: Tokens, hypothesis: Tokens, costs: Costs) -> list[Step]:
     has_markup = isinstance(reference, Network) or isinstance(hypothesis, Network)
-    align_piece = align_networks if has_markup else _align_plain
+    align_section = align_networks if has_markup else _align_plain
     if max(len(reference), len(hypothesis)) <= LONG_LINE:
-        return align_piece(reference, hypothesis, costs)
-    return [step for piece in _cut(reference, hypothesis) for step in align_piece(*piece, costs)]
+        return align_section(reference, hypothesis, costs)
+    return [step for section in _cut(reference, hypothesis) for step in align_section(*section, costs)]
 
 
 def _as_strings(reference: Tokens, hypothesis: Tokens) -> tuple[str, str]:
@@ -126,7 +126,7 @@ def _align_plain(reference: Tokens, hypothesis: Tokens, costs: Costs) -> list[St
 def _cut(reference: Tokens, hypothesis: Tokens) -> Iterator[tuple[Tokens, Tokens]]:
     """Cut a long pair in the middle of its longest correct stretches.
 
-    The cuts lie on an alignment with the fewest errors, so at unit costs the pieces add up to that number.
+    The cuts lie on an alignment with the fewest errors, so at unit costs the sections add up to that number.
     """
     blocks = Levenshtein.opcodes(*_as_strings(reference, hypothesis), score_hint=LONG_LINE)
     path = "".join(
@@ -135,8 +135,8 @@ def _cut(reference: Tokens, hypothesis: Tokens) -> Iterator[tuple[Tokens, Tokens
     )
     errors_as_spaces = str.maketrans(SUBSTITUTION + DELETION + INSERTION, "   ")
     start = i = j = 0
-    for offset in range(PIECE, len(path) - PIECE, PIECE):
-        window = path[offset : offset + PIECE]
+    for offset in range(CUT_EVERY, len(path) - CUT_EVERY, CUT_EVERY):
+        window = path[offset : offset + CUT_EVERY]
         stretch = max(window.translate(errors_as_spaces).split(), key=len, default="")
         end = offset + window.find(stretch) + len(stretch) // 2
         i_end = i + end - start - path.count(INSERTION, start, end)

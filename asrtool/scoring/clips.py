@@ -17,7 +17,7 @@ from asrtool.data.datadir import Utterance, read_data_dir
 from asrtool.data.parallel import map_utterances
 from asrtool.errors import UserError
 from asrtool.scoring.inputs import data_directory
-from asrtool.scoring.scores import Score, Totals
+from asrtool.scoring.scores import ScoredSystem, Totals
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Clip(NamedTuple):
 
 
 def gather_clips(
-    reference: Path, scores: Sequence[Score], out: Path, seconds: float, options: ReadOptions
+    reference: Path, systems: Sequence[ScoredSystem], out: Path, seconds: float, options: ReadOptions
 ) -> dict[str, Clip]:
     """A clip for each utterance that can have one. Faults in the audio never stop the scoring."""
     directory = data_directory(reference)
@@ -45,9 +45,9 @@ def gather_clips(
         logger.warning("The report has no audio: %s", error)
         return {}
     errors: Counter[str] = Counter()
-    for score in scores:
+    for system in systems:
         errors.update(
-            {key: Totals(*counts).errors for key, counts in zip(score.ids, score.counts, strict=True)}
+            {key: Totals(*counts).errors for key, counts in zip(system.ids, system.counts, strict=True)}
         )
     worst_first = [utterances[key] for key, _ in errors.most_common() if key in utterances]
     clips = {utterance.id: link for utterance in worst_first if (link := _link(utterance, out))}

@@ -2,17 +2,14 @@
 
 import csv
 import io
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
-from asrtool.errors import UserError
-from asrtool.files import write_text
 from asrtool.scoring.clips import Clip
 from asrtool.scoring.costs import CORRECT, DELETION, INSERTION, SUBSTITUTION, Step
 from asrtool.scoring.report import format_report
-from asrtool.scoring.scores import Score, Totals
+from asrtool.scoring.scores import ScoredSystem, Totals
 from asrtool.scoring.summary import Summary, format_json, format_lines
+from asrtool.text.scripts import display_width
 
 FILES = (
     "summary.txt",
@@ -28,32 +25,24 @@ KIND_NAMES = {SUBSTITUTION: "sub", DELETION: "del", INSERTION: "ins"}
 LINE_WIDTH = 120
 
 
-def protect_inputs(directory: Path, inputs: Iterable[Path]) -> None:
-    outputs = {directory.resolve() / name for name in FILES}
-    for path in inputs:
-        if path.resolve() in outputs:
-            raise UserError(f"{path}: the results would overwrite this input; choose another --out")
-
-
-def write_details(
-    directory: Path,
+def format_details(
     reference: str,
-    scores: Sequence[Score],
+    systems: Sequence[ScoredSystem],
     summaries: Sequence[Summary],
     speakers: Mapping[str, str],
     clips: Mapping[str, Clip],
-) -> None:
+) -> dict[str, str]:
+    """The contents of each of `FILES`."""
     contents = (
         format_lines(summaries),
         format_json(summaries),
-        _format_csv(_speaker_rows(scores, speakers)),
-        _format_csv(_utterance_rows(scores, speakers)),
-        _format_csv(_error_rows(scores)),
-        "".join(_alignment_blocks(scores)),
-        format_report(reference, scores, summaries, speakers, clips),
+        _format_csv(_speaker_rows(systems, speakers)),
+        _format_csv(_utterance_rows(systems, speakers)),
+        _format_csv(_error_rows(systems)),
+        "".join(_alignment_blocks(systems)),
+        format_report(reference, systems, summaries, speakers, clips),
     )
-    for name, text in zip(FILES, contents, strict=True):
-        write_text(directory / name, text)
+    return dict(zip(FILES, contents, strict=True))
 
 
 def _format_csv(rows: Iterable[Sequence[object]]) -> str:
@@ -70,47 +59,41 @@ def _count_cells(totals: Totals) -> list[float]:
     return [round(value, 2) for value in totals.as_dict().values()]
 
 
-def _speaker_rows(scores: Sequence[Score], speakers: Mapping[str, str]) -> Iterator[Sequence[object]]:
+def _speaker_rows(systems: Sequence[ScoredSystem], speakers: Mapping[str, str]) -> Iterator[Sequence[object]]:
     yield "system", "speaker", "utterances", *COUNT_COLUMNS
-    for score in scores:
-        for speaker, counts in sorted(score.group(speakers.get(key, key) for key in score.ids).items()):
-            yield score.name, speaker, len(counts), *_count_cells(Totals.of(counts))
+    for system in systems:
+        for speaker, counts in sorted(system.group(speakers.get(key, key) for key in system.ids).items()):
+            yield system.name, speaker, len(counts), *_count_cells(Totals.of(counts))
 
 
-def _utterance_rows(scores: Sequence[Score], speakers: Mapping[str, str]) -> Iterator[Sequence[object]]:
+def _utterance_rows(
+    systems: Sequence[ScoredSystem], speakers: Mapping[str, str]
+) -> Iterator[Sequence[object]]:
     yield "system", "utterance", "speaker", *COUNT_COLUMNS, "reference", "hypothesis"
-    for score in scores:
+    for system in systems:
         for key, counts, *texts in sorted(
-            zip(score.ids, score.counts, score.references, score.hypotheses, strict=True)
+            zip(system.ids, system.counts, system.references, system.hypotheses, strict=True)
         ):
-            yield score.name, key, speakers.get(key, key), *_count_cells(Totals(*counts)), *texts
+            yield system.name, key, speakers.get(key, key), *_count_cells(Totals(*counts)), *texts
 
 
-def _error_rows(scores: Sequence[Score]) -> Iterator[Sequence[object]]:
+def _error_rows(systems: Sequence[ScoredSystem]) -> Iterator[Sequence[object]]:
     yield "system", "kind", "count", "reference", "hypothesis"
-    for score in scores:
+    for system in systems:
         for (kind, said, heard), count in sorted(
-            score.confusions.items(), key=lambda item: (-item[1], item[0])
+            system.confusions.items(), key=lambda item: (-item[1], item[0])
         ):
-            yield score.name, KIND_NAMES[kind], count, said, heard
+            yield system.name, KIND_NAMES[kind], count, said, heard
 
 
-def _alignment_blocks(scores: Sequence[Score]) -> Iterator[str]:
-    for score in scores:
-        yield f"# {score.name}\n\n"
-        for key, counts, steps in sorted(zip(score.ids, score.counts, score.alignments, strict=True)):
+def _alignment_blocks(systems: Sequence[ScoredSystem]) -> Iterator[str]:
+    for system in systems:
+        yield f"# {system.name}\n\n"
+        for key, counts, steps in sorted(zip(system.ids, system.counts, system.alignments, strict=True)):
             heading = "{errors} / {total}, {ins} ins, {del} del, {sub} sub".format_map(
                 Totals(*counts).as_dict()
             )
             yield f"{key} [ {heading} ]\n{format_alignment(steps)}\n"
-
-
-def _width(text: str) -> int:
-    """Columns in a terminal, where CJK characters take two and combining marks none."""
-    if text.isascii():
-        return len(text)
-    spacing = [char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf")]
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)
 
 
 def format_alignment(steps: Sequence[Step]) -> str:
@@ -118,12 +101,12 @@ def format_alignment(steps: Sequence[Step]) -> str:
     labels: tuple[str, ...] = ("REF:", "HYP:", "    ")
     paragraphs, used = [[labels]], 0
     for kind, said, heard in steps:
-        width = max(_width(said), _width(heard), 1)
+        width = max(display_width(said), display_width(heard), 1)
         if used and used + width > LINE_WIDTH:
             paragraphs.append([labels])
             used = 0
         cells = (said or "*" * width, heard or "*" * width, "" if kind == CORRECT else kind)
-        paragraphs[-1].append(tuple(cell + " " * (width - _width(cell)) for cell in cells))
+        paragraphs[-1].append(tuple(cell + " " * (width - display_width(cell)) for cell in cells))
         used += width + 1
     return "".join(
         " ".join(line).rstrip() + "\n" for columns in paragraphs for line in zip(*columns, strict=True)

@@ -52,34 +52,40 @@ def may_hold_markup(text: str) -> bool:
 
 
 def parse_markup(text: str, split: Callable[[str], Sequence[str]], as_sclite: bool) -> Sequence[Item]:
-    """Read the markup, and make each word into tokens with `split`.
+    """Read the markup, and make the words between it into tokens with `split`.
 
     Brackets and a semicolon that ends a word are also punctuation, so only `as_sclite` reads them as markup.
     """
     groups: list[list[list[Item]]] = [[[]]]  # the alternatives so far, of the whole and of each open brace
+    words: list[str] = []  # those since the last markup, split together because a number may span them
     position = 0
     while match := (_WORD if len(groups) == 1 else _WORD_IN_BRACES).match(text, position):
         word, position = match[1], match.end()
+        if word not in (("{", NULL_WORD) if len(groups) == 1 else ("{", "/", "}", NULL_WORD)):
+            word = _without_tags(word, as_sclite)
+            if not (as_sclite and len(word) > 2 and word[0] == "(" and word[-1] == ")"):
+                words.append(word)
+                continue
+        groups[-1][-1] += split(" ".join(words))
+        words.clear()
         if word == "{":
             groups.append([[]])
-        elif word == "/" and len(groups) > 1:
+        elif word == "/":
             groups[-1].append([])
-        elif word == "}" and len(groups) > 1:
+        elif word == "}":
             choice = Choice(tuple(map(tuple, groups.pop())))
             groups[-1][-1].append(choice)
         elif word == NULL_WORD:
             groups[-1][-1].append(Choice(((),)))
         else:
-            groups[-1][-1] += _read_word(word, split, as_sclite)
+            groups[-1][-1] += map(Skippable, split(word[1:-1]))
     if len(groups) > 1:
         raise UserError("a { is never closed; write alternatives as { a / b / @ }")
-    items = groups[0][0]
+    items = [*groups[0][0], *split(" ".join(words))]
     return items if all(isinstance(item, str) for item in items) else Network(items)
 
 
-def _read_word(word: str, split: Callable[[str], Sequence[str]], as_sclite: bool) -> Sequence[Item]:
+def _without_tags(word: str, as_sclite: bool) -> str:
     if ";" in word and (as_sclite or ";" in word[:-1]):
-        word = _TAGS.sub("", word).replace("\\;", ";")
-    if as_sclite and len(word) > 2 and word[0] == "(" and word[-1] == ")":
-        return [Skippable(token) for token in split(word[1:-1])]
-    return split(word)
+        return _TAGS.sub("", word).replace("\\;", ";")
+    return word

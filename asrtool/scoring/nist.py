@@ -57,6 +57,11 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _channel(name: str) -> str:
+    """Corpora call the two sides of a call A and B, or 1 and 2."""
+    return {"a": "1", "b": "2"}.get(name.lower(), name.lower())
+
+
 def read_stm(path: Path) -> Transcripts:
     stm = Transcripts(str(path), {}, "stm")
     faults = []
@@ -75,7 +80,7 @@ def read_stm(path: Path) -> Transcripts:
         if key in stm.speakers:
             faults.append(f"{path}:{number}: segment {key} appears twice; remove one")
         stm.speakers[key] = speaker
-        stm.segments.append(Segment(key, recording.lower(), channel.lower(), start, end))
+        stm.segments.append(Segment(key, recording.lower(), _channel(channel), start, end))
         words = "".join(rest)
         if IGNORED not in words.lower():
             stm.texts[key] = words[labels.end() :] if (labels := _LABELS.match(words)) else words
@@ -104,7 +109,7 @@ def _read_ctm_words(path: Path) -> dict[tuple[str, str], list[TimedWord]]:
             continue
         if group[0][2] != "{" or mark == "}":
             starts, midpoints, words = zip(*group, strict=True)
-            channels[recording, channel.lower()].append((min(starts), max(midpoints), " ".join(words)))
+            channels[recording, _channel(channel)].append((min(starts), max(midpoints), " ".join(words)))
             group = []
     if group:
         faults.append(f"{path}: the last <ALT_BEGIN> has no <ALT_END>; add one")

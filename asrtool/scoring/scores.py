@@ -11,9 +11,9 @@ from asrtool.errors import UserError, name_some
 from asrtool.scoring.alignment import Tokens, align, count_edits
 from asrtool.scoring.costs import CORRECT, Costs, Counts, Step
 from asrtool.scoring.processes import map_parts
-from asrtool.scoring.rules import Rules, Unit, fold_case
+from asrtool.scoring.rules import Rules, Unit
 from asrtool.scoring.transcripts import Transcripts
-from asrtool.text.normalize import nfc
+from asrtool.text.normalize import fold_pair, nfc
 
 T = TypeVar("T")
 Mode = Literal["strict", "present", "all"]
@@ -48,7 +48,7 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Score:
+class ScoredSystem:
     """One system's transcripts beside the reference's. What follows from them is worked out on demand."""
 
     name: str
@@ -96,7 +96,8 @@ class Score:
     ) -> list[T]:
         """Make each pair into tokens and compare them. `if_equal` is a short cut for equal texts."""
         split_reference, split_hypothesis = map(self.rules.splitter, self.markup)
-        folding, split_alike = not self.rules.case_sensitive, self.markup[0] == self.markup[1]
+        folding = not (self.rules.case_sensitive or self.rules.normalizer)  # which folds in its own way
+        split_alike = self.markup[0] == self.markup[1]
         costs = self.rules.costs
         results = []
         try:
@@ -107,9 +108,9 @@ class Score:
                 if folding and reference.isascii() and hypothesis.isascii():
                     reference, hypothesis = reference.lower(), hypothesis.lower()
                 elif folding:
-                    if not hypothesis.isascii() and reference.isupper() and "ẞ" not in reference:
-                        hypothesis = hypothesis.upper()  # capitals spell ß as SS, and ı as I
-                    reference, hypothesis = fold_case(reference), fold_case(hypothesis)
+                    if "İ" in reference and reference.isupper():
+                        hypothesis = hypothesis.replace("i", "İ")  # its capital in Turkish
+                    reference, hypothesis = fold_pair(reference, hypothesis)
                 said = split_reference(reference)
                 heard = said if split_alike and hypothesis == reference else split_hypothesis(hypothesis)
                 results.append(compare(said, heard, costs))
@@ -130,7 +131,7 @@ class Score:
             (replace(self.rules, case_sensitive=False), "case; leave out --case-sensitive"),
             (replace(self.rules, case_sensitive=False, normalize=True), "punctuation; --normalize drops it"),
         ):
-            if rules != lenient.rules:
+            if rules != lenient.rules and not rules.normalizer:
                 strict, lenient = lenient, replace(sample, rules=rules)
                 share = (strict.totals.errors - lenient.totals.errors) / max(sample.totals.errors, 1)
                 if share >= WORTH_SUGGESTING:
@@ -143,7 +144,7 @@ class Score:
             )
         return notes
 
-    def _sample(self) -> "Score":
+    def _sample(self) -> "ScoredSystem":
         """The beginnings of some wrong utterances, spread over the set."""
         chosen = self.wrong[:: len(self.wrong) // SAMPLE_UTTERANCES + 1]
 
@@ -157,9 +158,12 @@ class Score:
         )
 
 
+Score = ScoredSystem
+
+
 def score_system(
     reference: Transcripts, hypothesis: Transcripts, rules: Rules, mode: Mode = "strict", processes: int = 1
-) -> Score:
+) -> ScoredSystem:
     """Pair the transcripts by id. `mode` says what becomes of a reference that has no hypothesis."""
     said, heard = reference.texts, hypothesis.texts
     ids, missing, extra = list(said), [], []
@@ -174,8 +178,10 @@ def score_system(
         if mode == "present":
             ids = [key for key in said if key in heard]
         references, hypotheses = [said[key] for key in ids], [heard.get(key, "") for key in ids]
-    markup = (rules.sclite or reference.format != "kaldi", rules.sclite or hypothesis.format != "kaldi")
-    return Score(hypothesis.name, ids, references, hypotheses, rules, markup, missing, extra, processes)
+    markup = (rules.sclite or reference.is_nist, rules.sclite or hypothesis.is_nist)
+    return ScoredSystem(
+        hypothesis.name, ids, references, hypotheses, rules, markup, missing, extra, processes
+    )
 
 
 def _explain_missing(
@@ -195,7 +201,11 @@ def _explain_missing(
     )
 
 
+def count_errors(references: Iterable[str], hypotheses: Iterable[str], rules: Rules) -> Totals:
+    said, heard = ([nfc(text) for text in texts] for texts in (references, hypotheses))
+    return ScoredSystem("", [""] * len(said), said, heard, rules).totals
+
+
 def error_rate(references: Sequence[str], hypotheses: Sequence[str], unit: Unit) -> float:
     """The error rate in percent, pooled over utterances, with the defaults of `asrtool score`."""
-    said, heard = ([nfc(text) for text in texts] for texts in (references, hypotheses))
-    return Score("", [""] * len(said), said, heard, Rules(unit)).totals.rate
+    return count_errors(references, hypotheses, Rules(unit)).rate

@@ -4,20 +4,23 @@ One speaker's errors are not independent, so whole speakers are resampled when t
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
-from asrtool.scoring.scores import Score
+from asrtool.scoring.scores import ScoredSystem
 
 DRAWS = 10_000
 DRAWS_AT_ONCE = 250
 SEED = 0
+# The 97.5th percentile of Student's t for so many blocks.
+STUDENT = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776, 6: 2.571, 7: 2.447, 8: 2.365, 9: 2.306}
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A 95% percentile bootstrap interval, in percent."""
+    """A 95% bootstrap interval, in percent."""
 
     low: float
     high: float
@@ -31,35 +34,38 @@ class Comparison:
     difference: float  # this system's rate less the baseline's, on the utterances that both have
     interval: Interval
     p_value: float
+    p_floor: float  # the least p that the test can give, with so many blocks and draws
 
 
-def rate_interval(score: Score, speakers: Mapping[str, str]) -> Interval | None:
+def rate_interval(system: ScoredSystem, speakers: Mapping[str, str]) -> Interval | None:
     """None for a single utterance, which says nothing about the spread."""
-    if len(score.ids) < 2:
+    if len(system.ids) < 2:
         return None
-    return _bootstrap(*_blocks(score.ids, [score], speakers))
+    interval = _bootstrap(*_blocks(system.ids, [system], speakers))
+    return replace(interval, low=max(interval.low, 0.0))
 
 
-def compare(score: Score, baseline: Score, speakers: Mapping[str, str]) -> Comparison | None:
-    ids = sorted(set(score.ids) & set(baseline.ids))
+def compare(system: ScoredSystem, baseline: ScoredSystem, speakers: Mapping[str, str]) -> Comparison | None:
+    ids = sorted(set(system.ids) & set(baseline.ids))
     if len(ids) < 2:
         return None
-    blocks, by = _blocks(ids, [score, baseline], speakers)
-    p_value = _permutation_test(blocks[:, 0, 0] - blocks[:, 1, 0])
-    return Comparison(baseline.name, float(_statistic(blocks.sum(0))), _bootstrap(blocks, by), p_value)
+    blocks, by = _blocks(ids, [system, baseline], speakers)
+    p_value, p_floor = _permutation_test(blocks[:, 0, 0] - blocks[:, 1, 0])
+    difference = float(_statistic(blocks.sum(0)))
+    return Comparison(baseline.name, difference, _bootstrap(blocks, by), p_value, p_floor)
 
 
 def _blocks(
-    ids: Sequence[str], scores: Sequence[Score], speakers: Mapping[str, str]
+    ids: Sequence[str], systems: Sequence[ScoredSystem], speakers: Mapping[str, str]
 ) -> tuple[np.ndarray, str]:
     """Sums for each speaker or utterance: [blocks, systems, (errors, reference tokens)]."""
     by_speaker = len({speakers.get(key) for key in ids}) > 1
     names, block_of = np.unique([speakers[key] for key in ids] if by_speaker else ids, return_inverse=True)
-    blocks = np.zeros((len(names), len(scores), 2), np.int64)
-    for system, score in enumerate(scores):
-        counts_of = dict(zip(score.ids, score.counts, strict=True))
+    blocks = np.zeros((len(names), len(systems), 2), np.int64)
+    for index, system in enumerate(systems):
+        counts_of = dict(zip(system.ids, system.counts, strict=True))
         counts = np.array([counts_of[key] for key in ids])
-        np.add.at(blocks[:, system], block_of, np.stack([counts[:, 1:].sum(1), counts[:, 0]], axis=1))
+        np.add.at(blocks[:, index], block_of, np.stack([counts[:, 1:].sum(1), counts[:, 0]], axis=1))
     return blocks, "speaker" if by_speaker else "utterance"
 
 
@@ -78,16 +84,24 @@ def _bootstrap(blocks: np.ndarray, by: str) -> Interval:
         drawn = random.multinomial(len(blocks), numbers / len(blocks), DRAWS_AT_ONCE)  # [draws, kinds]
         values.append(_statistic(np.tensordot(drawn, kinds, 1)))
     low, high = np.percentile(values, [2.5, 97.5])
+    if (count := len(blocks)) in STUDENT:
+        # A few blocks understate their own spread, which Student's interval allows for.
+        margin = STUDENT[count] * np.std(values) * np.sqrt(count / (count - 1))
+        low, high = _statistic(blocks.sum(0)) + np.array([-margin, margin])
     return Interval(float(low), float(high), by, len(blocks))
 
 
-def _permutation_test(differences: np.ndarray) -> float:
-    """How often swapping the two systems in random blocks gives a difference as large, either way.
+def _permutation_test(differences: np.ndarray) -> tuple[float, float]:
+    """How often swapping the two systems in some blocks gives a difference as large, and the floor of that.
 
     Unlike a p-value from the bootstrap, this one holds for a handful of speakers.
     """
+    observed = abs(differences.sum())
+    if 2 ** len(differences) <= DRAWS:
+        sums = np.array(list(product([-1, 1], repeat=len(differences)))) @ differences
+        return float(np.mean(np.abs(sums) >= observed)), 2 / len(sums)  # swapping none or all always does
     random = np.random.default_rng(SEED)
     sums = np.zeros(DRAWS, np.int64)
     for size, number in zip(*np.unique(np.abs(differences), return_counts=True), strict=True):
         sums += size * (2 * random.binomial(number, 0.5, DRAWS) - number)
-    return (1 + int((np.abs(sums) >= abs(differences.sum())).sum())) / (1 + DRAWS)
+    return (1 + int((np.abs(sums) >= observed).sum())) / (1 + DRAWS), 1 / (1 + DRAWS)

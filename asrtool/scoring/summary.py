@@ -4,36 +4,38 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from asrtool.scoring.scores import Score
+from asrtool.scoring.scores import ScoredSystem
 
 Summary = dict[str, Any]
 
+SIGNIFICANT = 0.05
 
-def summarise(score: Score) -> Summary:
+
+def summarise(system: ScoredSystem) -> Summary:
     return {
-        "system": score.name,
-        "unit": score.rules.unit,
-        "label": score.rules.label,
-        **score.totals.as_dict(),
-        "utterances": len(score.ids),
-        "wrong_utterances": len(score.wrong),
-        "missing": len(score.missing),
-        "partial": bool(score.missing) and score.missing[0] not in score.ids,
-        "applied": score.rules.describe() + (["markup read"] if any(score.markup) else []),
-        "notes": score.notes,
+        "system": system.name,
+        "unit": system.rules.unit,
+        "label": system.rules.label,
+        **system.totals.as_dict(),
+        "utterances": len(system.ids),
+        "wrong_utterances": len(system.wrong),
+        "missing": len(system.missing),
+        "partial": bool(system.missing) and system.missing[0] not in system.ids,
+        "applied": system.rules.describe() + (["markup read"] if any(system.markup) else []),
+        "notes": system.notes,
     }
 
 
 def add_statistics(
-    summaries: Sequence[Summary], scores: Sequence[Score], speakers: Mapping[str, str]
+    summaries: Sequence[Summary], systems: Sequence[ScoredSystem], speakers: Mapping[str, str]
 ) -> None:
     """Give each system its interval, and each after the first its comparison with the first."""
     from asrtool.scoring.statistics import compare, rate_interval  # numpy is slow to import
 
-    for summary, score in zip(summaries, scores, strict=True):
-        if interval := rate_interval(score, speakers):
+    for summary, system in zip(summaries, systems, strict=True):
+        if interval := rate_interval(system, speakers):
             summary["interval"] = asdict(interval)
-        if score is not scores[0] and (comparison := compare(score, scores[0], speakers)):
+        if system is not systems[0] and (comparison := compare(system, systems[0], speakers)):
             summary["comparison"] = asdict(comparison)
 
 
@@ -53,14 +55,25 @@ def format_lines(summaries: Sequence[Summary]) -> str:
         if "interval" in summary:
             line = "95% interval: {low:.2f} to {high:.2f}, resampling {blocks} {by}s."
             lines.append(line.format_map(summary["interval"]))
-        if "comparison" in summary:
-            line = (
-                "Against {baseline}: {difference:+.2f} "
-                "({interval[low]:+.2f} to {interval[high]:+.2f}), p = {p_value:.4f}."
-            )
-            lines.append(line.format_map(summary["comparison"]))
+        if comparison := summary.get("comparison"):
+            line = "Against {baseline}: {difference:+.2f} ({interval[low]:+.2f} to {interval[high]:+.2f})"
+            lines.append(f"{line.format_map(comparison)}, {format_p(comparison)}.")
+            if warning := too_few_to_test(comparison):
+                lines.append(warning)
         blocks.append("\n".join(lines) + "\n")
     return "\n".join(blocks)
+
+
+def format_p(comparison: Summary) -> str:
+    sign = "≤" if comparison["p_value"] <= comparison["p_floor"] else "="
+    return f"p {sign} {comparison['p_value']:.4f}"
+
+
+def too_few_to_test(comparison: Summary) -> str | None:
+    if comparison["p_floor"] < SIGNIFICANT:
+        return None
+    blocks = "{blocks} {by}s".format_map(comparison["interval"])
+    return f"{blocks} are too few for p to fall below {SIGNIFICANT}, however large the difference."
 
 
 def format_json(summaries: Sequence[Summary]) -> str:

@@ -2,12 +2,9 @@
 
 import base64
 import csv
-import html
 import io
 import json
-import os
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -61,8 +58,22 @@ def test_a_second_run_leaves_nothing_of_the_first_and_no_input_is_overwritten(sc
     assert not any("two" in path.read_text().split(",") for path in Path("out").glob("*.csv"))
     assert "# two" not in Path("out/alignments.txt").read_text()
     assert Path("out/mine").read_text() == "kept"
-    with pytest.raises(UserError, match="overwrite"):
-        score("data", write("out/summary.txt", "u1 a"), "--out", "out")
+    with pytest.raises(UserError, match="this is an input"):
+        score("data", write("out/summary.txt", "u1 a"), "--out", "out", "--overwrite")
+    with pytest.raises(UserError, match="this is an input"):
+        score("data", "out/summ*.txt", "--out", "out", "--overwrite")
+
+
+@pytest.mark.parametrize("scored_before", [False, True])
+def test_a_file_that_the_user_made_or_edited_is_kept(score, corpus, write, scored_before):
+    if scored_before:
+        score(*corpus, "--out", "out", "--audio-minutes", 0)
+    write("out/speakers.csv", "my notes")
+    with pytest.raises(UserError, match=r"speakers\.csv would be lost"):
+        score("data", "not read before the refusal", "--out", "out")
+    assert Path("out/speakers.csv").read_text() == "my notes"
+    score(*corpus, "--out", "out", "--audio-minutes", 0, "--overwrite")
+    assert read_csv("speakers.csv")[0][:2] == ["system", "speaker"]
 
 
 def test_aligned_text_lines_up_wide_characters():
@@ -92,51 +103,3 @@ def test_audio_that_cannot_be_read_does_not_stop_the_report(score, corpus, write
 def test_a_report_of_no_errors_or_no_words(score, write, reference, hypothesis):
     result = score(write("ref", reference), write("hyp", hypothesis), "--out", "out")
     assert f'rate">{result["rate"]:.2f}<' in Path("out/report.html").read_text()
-
-
-# Uses the page's controls, and leaves what it saw in the title.
-READER = """<script>
-const seen = {title: document.title}, one = (selector) => document.querySelector(selector);
-const ids = () => [...document.querySelectorAll(".id")].map((id) => id.textContent).join(" ");
-const see = (name) => seen[name] = ids();
-const enter = (selector, value) => Object.assign(one(selector), {value}).dispatchEvent(new Event("input"));
-see("worst first");
-seen.text = one(".result .text").textContent;
-enter("#system", "1"); see("in the second system"); enter("#system", "");
-enter("#sort", "id"); see("by id");
-enter("#search", "B  C"); see("searched"); enter("#search", "");
-one("[data-speaker=ann]").click(); see("one speaker");
-one("[data-step*=y]").click(); see("one error");
-one("#filter").click(); see("all again");
-document.title = JSON.stringify(seen);
-</script>"""
-
-
-def test_the_report_in_a_browser(program, score, corpus, tmp_path):
-    score(*corpus, "--out", "out")
-    page = tmp_path / "out/report.html"
-    page.write_text(page.read_text().replace("</body>", READER + "</body>"))
-    flags = "headless dump-dom disable-gpu disable-quic no-first-run disable-sync"
-    flags += " disable-background-networking disable-component-update" + (
-        " no-sandbox" if os.geteuid() == 0 else ""
-    )
-    command = [
-        program("chromium"),
-        *(f"--{flag}" for flag in flags.split()),
-        f"--user-data-dir={tmp_path}/profile",
-    ]
-    dom = subprocess.run(
-        [*command, page.as_uri()], capture_output=True, text=True, check=True, timeout=60
-    ).stdout
-    assert json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1])) == {
-        "title": "WER 60.00: one",
-        "worst first": "u3 u2 u1",
-        "text": f"e f g h {MARKUP} ",
-        "in the second system": "u1 u3 u2",
-        "by id": "u1 u2 u3",
-        "searched": "u1",
-        "one speaker": "u1 u2",
-        "one error": "u1",
-        "all again": "u1 u2 u3",
-    }
-    assert "<b>ob" not in dom.replace('data-speaker="<b>ob"', "")

@@ -77,9 +77,66 @@ def test_nist_files_as_people_save_them(counts, write, save):
     assert counts(reference, write("a.hyp", save("a c (s-1)\nx (s-2)\n"))) == (2, 0, 0, 1)
 
 
+def test_trn_is_recognised_in_utf_16(counts, write, tmp_path):
+    (tmp_path / "a.ref").write_text("a b (s-1)\r\nc (s-2)\r\n", "utf-16")
+    assert counts("a.ref", write("a.hyp", "a x (s-1)\nc (s-2)\n")) == (3, 1, 0, 0)
+
+
 def test_formats_can_be_mixed(counts, write):
     assert counts(write("ref", "call a b c\n"), write("hyp.ctm", CTM)) == (3, 0, 0, 1)
     assert counts(write("ref.trn", "so; (uh) b (u1)\n"), write("hyp", "u1 so; b\n")) == (3, 0, 1, 0)
+
+
+def test_channels_a_and_b_are_1_and_2(counts, write):
+    reference = write("ref.stm", "call A ann 0 2 a\ncall B bob 0 2 b\n")
+    assert counts(reference, write("hyp.ctm", "call 2 0 1 b\ncall 1 0 1 a\n")) == (2, 0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "cause"),
+    [
+        ("hello world\ngood day", "hello word\ngood day", "start with words"),
+        ("the cat\nthe dog", "the cat\nthe dog", "start with words"),
+        ("Well, it is\n1984 it was", "Well, it is\n1984 it was", "start with words"),
+        ("今天很好", "今天很好", "start with words"),
+        ("1\n00:00:01,000 --> 00:00:02,000\nHello you", "1\n00:00:01,000 --> 00:00:02,000\nHello", "words"),
+        ("u1,a b\nu2,c d", "u1,a b\nu2,c x", "several columns"),
+        ("u1\tann\ta b\nu2\tbob\tc", "u1 a b\nu2 c", "more than two columns"),
+        ("u1|a b", "u1|a b", "several columns"),
+        ("utt_id\ttext\nu1\ta\nu2\tb", "utt_id\ttext\nu1\ta\nu2\tb", "heading"),
+    ],
+)
+@pytest.mark.parametrize("mode", ["strict", "all"])
+def test_a_first_word_is_not_taken_for_an_id(score, write, reference, hypothesis, cause, mode):
+    with pytest.raises(UserError, match=f"ref.txt: .*{cause}"):
+        score(write("ref.txt", reference), write("hyp.txt", hypothesis), "--mode", mode)
+
+
+def test_ids_may_be_words_when_either_side_is_known_to_have_ids(counts, write):
+    reference, hypothesis = write("ref.txt", "talk a b"), write("hyp.txt", "talk a x")
+    assert counts(reference, hypothesis, "--ref-format", "kaldi") == (2, 1, 0, 0)
+    assert counts(reference, write("cased.txt", "talk A x")) == (2, 1, 0, 0)
+    assert counts(reference, write("decode/text", "talk a x")) == (2, 1, 0, 0)
+
+
+def test_lines_with_no_ids_are_paired_in_order(counts, write):
+    reference = write("ref.txt", "the {cat}\r\n\r\nthe dog\r\nyes\r\n\r\n")
+    assert counts(reference, write("hyp.txt", "a {cat}\nuh\nthe dog\n\n"), "--ref-format", "lines") == (
+        5,
+        1,
+        1,
+        1,
+    )
+    with pytest.raises(UserError, match="no id is in the reference"):
+        counts(reference, write("decode/text", "u1 a\nu2\nu3 b\nu4 c\n"), "--ref-format", "lines")
+    with pytest.raises(UserError, match="after line 3, and the reference after utterance 4"):
+        counts(reference, write("hyp.txt", "a {cat}\nthe dog\nyes\n"), "--ref-format", "lines")
+    assert counts(write("text", "u2 a\nu1 b c"), write("hyp", "a\nb"), "--hyp-format", "lines") == (
+        3,
+        0,
+        1,
+        0,
+    )
 
 
 def test_kaldi_text_that_ends_in_brackets_is_not_taken_for_trn(counts, write):
@@ -110,7 +167,7 @@ def test_kaldi_text_that_ends_in_brackets_is_not_taken_for_trn(counts, write):
         (("ref.stm", "call A ann 3 2 a"), ("hyp.ctm", CTM), "ends before it starts"),
         (("ref.stm", STM), ("hyp.ctm", "call A 0 1 two words"), "hyp.ctm:1: not `file channel"),
         (("ref.stm", STM), ("hyp.ctm", "call A * * <ALT_BEGIN>"), "no <ALT_END>"),
-        (("ref.stm", STM), ("hyp.ctm", "call 1 0 1 a"), "call channel 1"),
+        (("ref.stm", STM), ("hyp.ctm", "call 2 0 1 a"), "call channel 2"),
         (("ref.stm", STM + "other A ann 0 1 a"), ("hyp.ctm", CTM), "no hypothesis for 1 of 3"),
         (("ref.stm", STM), ("hyp", "call a b"), "give a ctm file"),
         (("ref", "call a"), ("hyp.ctm", CTM + "call b 0 1 x"), "two channels"),

@@ -20,6 +20,8 @@ from asrtool.errors import UserError
         # Case
         ("ÉCOLE ПРИВЕТ ΟΔΟΣ ΜΑΪ́ΟΥ", "école привет οδος μαΐου", "", (4, 0, 0, 0)),
         ("STRASSE IŞIK İZMİR", "Straße ışık İzmir", "", (3, 0, 0, 0)),
+        ("Işık Irmak", "ışık ırmak", "", (2, 0, 0, 0)),
+        ("I met Yıldız", "i met yıldız", "", (3, 0, 0, 0)),
         ("STRAẞE", "straße", "", (1, 0, 0, 0)),
         ("Maße sık", "Masse sik", "", (2, 2, 0, 0)),
         ("A b", "a b", "--case-sensitive", (2, 1, 0, 0)),
@@ -30,6 +32,12 @@ from asrtool.errors import UserError
         ("we're 3.5 5%", "were 35 5", "--normalize", (3, 3, 0, 0)),
         ("नमस्ते दुनिया", "नमस्ते, दुनिया।", "--normalize", (2, 0, 0, 0)),
         ("你好世界", "你好，世界。", "--normalize --unit char", (4, 0, 0, 0)),
+        # Whisper's normalisers
+        ("MISTER GREY'S COLOUR", "Mr. Gray's, um, color.", "--normalizer english", (4, 0, 0, 0)),
+        ("four thousand six hundred and eighty five", "4,685", "--normalizer english", (1, 0, 0, 0)),
+        ("the cause", "the because", "--normalizer english", (2, 1, 0, 0)),
+        ("twenty one { a / b } twenty two", "21 b 22", "--normalizer english --sclite", (3, 0, 0, 0)),
+        ("Grüße [Lärm] zwei", "grüße, 2!", "--normalizer basic", (2, 1, 0, 0)),
         # Units
         ("ab  cd", "abcd", "--unit char", (4, 0, 0, 0)),
         ("ab  cd", "abcd", "--unit char-space", (5, 0, 1, 0)),
@@ -50,6 +58,35 @@ def test_words_are_mapped_on_both_sides(score, write):
     assert {"words mapped by map", "punctuation dropped", "case folded"} < set(result["applied"])
     with pytest.raises(UserError, match="ok is also mapped"):
         score("ref", "hyp", "--map", write("map", "OK okay\nok fine\n"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(
+            f"too{sign}two"
+            for sign in (",", ", ", ";", "|", "=", ":", ": ", "->", " -> ", " => ", " → ", " - ")
+        ),
+        *(
+            '"too" "two"',
+            '{"too": "two"}',
+            "2,two",
+            "too\ttwo\talike",
+            "too two # alike",
+            "going to,gonna",
+            "going to\tgonna",
+        ),
+    ],
+)
+def test_a_map_in_another_format_is_refused(score, write, line):
+    with pytest.raises(UserError, match="map:2: "):
+        score(write("ref", "u1 too"), "ref", "--map", write("map", f"uh\n{line}\n"))
+
+
+def test_a_map_may_hold_signs_that_belong_to_its_words(counts, write):
+    write("map", "1,000\tone thousand\n10:30 ten thirty\n<lang=en>\n, comma\ns:t sankt\n# number\n")
+    write("ref", "u1 one thousand ten thirty comma sankt number")
+    assert counts("ref", write("hyp", "u1 <lang=en> 1,000 10:30 , s:t #"), "--map", "map") == (7, 0, 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import re
 import subprocess
 from itertools import product
+from math import comb
 
 import numpy as np
 import pytest
@@ -50,8 +51,37 @@ def test_the_p_value_matches_trying_every_swap(score, system):
         system("ref", [0] * 10), system("a", first), system("b", second), "a", "--bootstrap"
     )
     assert other["comparison"]["difference"] == pytest.approx(-11)
-    assert other["comparison"]["p_value"] == pytest.approx(np.mean(abs(swaps) >= 11), abs=0.01)
+    assert other["comparison"]["p_value"] == np.mean(abs(swaps) >= 11)
     assert same["comparison"]["p_value"] == 1
+
+
+def test_drawn_swaps_give_the_sign_tests_p_value(score, system):
+    files = system("ref", [0] * 20), system("a", [1] * 20), system("b", [0] * 14 + [2] * 6)
+    expected = 2 * sum(comb(20, wins) for wins in range(14, 21)) / 2**20
+    assert score(*files, "--bootstrap")[1]["comparison"]["p_value"] == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("count", "ending"),
+    [
+        (
+            5,
+            "p ≤ 0.0625.\n5 utterances are too few for p to fall below 0.05, however large the difference.\n",
+        ),
+        (6, "p ≤ 0.0312.\n"),
+        (40, "p ≤ 0.0001.\n"),
+    ],
+)
+def test_a_p_value_at_its_floor_says_so(command, system, count, ending):
+    files = system("ref", [0] * count), system("a", [5] * count), system("b", [1] * count)
+    assert command("score", *files, "--bootstrap").endswith(ending)
+
+
+def test_a_few_blocks_get_students_interval(score, system):
+    errors = np.array([4, 5, 5, 7])
+    interval = score(system("ref", [0] * 4), system("hyp", errors), "--bootstrap")["interval"]
+    margin = 3.182 * errors.std(ddof=1) / 2 * np.array([-1, 1])
+    assert [interval["low"], interval["high"]] == pytest.approx(10 * (errors.mean() + margin), abs=0.4)
 
 
 def test_one_utterance_has_no_interval(score, system):
