@@ -124,7 +124,7 @@ def exclusive_use(directory: Path) -> AbstractContextManager[None]:
     def refuse() -> None:
         raise UserError(f"{directory}: another run is using this directory; wait for it, or choose another")
 
-    return locked(directory / ".lock", refuse)
+    return locked(directory / ".in-use", refuse)
 
 
 def claim_output(directory: Path, command: str) -> None:

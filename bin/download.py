@@ -1,4 +1,4 @@
-"""download.py URL DIR: unpack a .tar.gz of one folder as DIR, which appears only when it is whole."""
+"""download.py URL PATH [--unpack]: fetch a file, or a .tar.gz of one folder. PATH appears only when whole."""
 
 import gzip
 import http.client
@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
-from asrtool.files import atomic_directory
+from asrtool.files import scratch_folder
 
 TIMEOUT_SECONDS = 60
 
@@ -32,21 +32,32 @@ def unpack(stream: gzip.GzipFile, directory: Path) -> None:
     stream.read()  # gzip checks the length and the checksum at the very end
 
 
-def download(url: str, directory: Path) -> None:
+def save(reply: http.client.HTTPResponse, path: Path) -> None:
+    with path.open("wb") as file:
+        shutil.copyfileobj(reply, file)
+    if reply.length:
+        raise EOFError(f"its last {reply.length} bytes did not come")
+
+
+def download(url: str, path: Path, is_archive: bool) -> None:
     print(f"Downloading {url}", file=sys.stderr)
     try:
         with (
-            atomic_directory(directory) as scratch,
+            scratch_folder(path.parent) as scratch,
             urllib.request.urlopen(url, None, TIMEOUT_SECONDS) as reply,
         ):
-            unpack(gzip.GzipFile(fileobj=reply), scratch)
+            if is_archive:
+                unpack(gzip.GzipFile(fileobj=reply), scratch / path.name)
+            else:
+                save(reply, scratch / path.name)
+            (scratch / path.name).rename(path)
     except (OSError, EOFError, ValueError, zlib.error, tarfile.TarError, http.client.HTTPException) as error:
-        sys.exit(
-            f"error: could not download and unpack {url}: {error}; "
-            "run this again, or get the corpus yourself and name it with --corpus DIR"
+        by_hand = (
+            "get the corpus yourself and name it with --corpus DIR" if is_archive else f"save it as {path}"
         )
+        sys.exit(f"error: could not download {url}: {error}; run this again, or {by_hand}")
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, lambda *_: sys.exit(130))  # Ctrl-C tidies up, with no traceback
-    download(sys.argv[1], Path(sys.argv[2]))
+    download(sys.argv[1], Path(sys.argv[2]), "--unpack" in sys.argv[3:])

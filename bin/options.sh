@@ -20,6 +20,8 @@ recipe_options=() # "NAME  help": the option --NAME VALUE sets the variable NAME
 
 # A recipe redefines this for settings that depend on the options.
 configure() { :; }
+# And this for more downloads in stage 0.
+get_extras() { :; }
 
 corpus=
 work=$root/work/$recipe
@@ -31,10 +33,11 @@ ngpu=0
 nj=
 cmd=
 overrides=()
-decode_options=()
-fixed_weights=() # those of decode_options that tuning must leave alone
+decode_overrides=()
 model_overrides=
 chosen_test_sets=()
+overwrite=() # the flag, if it was given
+trust_code=()
 
 usage() {
   cat <<END
@@ -58,6 +61,8 @@ Stages: 0 get the corpus, 1 prep, 2 feats, 3 train, 4 decode, 5 score.
   --unit word|char    score by this unit (default: $unit)
   --prep-option ARG   pass ARG to asrtool prep; repeatable
   --feats-option ARG  pass ARG to asrtool feats; repeatable
+  --overwrite         replace outputs that asrtool did not write, or that were changed
+  --trust-code        import the code that a model directory names
 END
   local line
   for line in "${recipe_options[@]}"; do
@@ -88,19 +93,8 @@ find_config() {
 add_override() {
   [[ $1 == ?*=* ]] || fail "--set $1: expected KEY=VALUE, such as train.epochs=10"
   overrides+=(--set "$1")
-  # The model holds the search settings that it was trained with, so a later change goes as an option.
   if [[ $1 == decode.* ]]; then
-    local key=${1%%=*}
-    key=${key#decode.} key=${key//_/-}
-    case ${1#*=} in
-      null) ;; # no option says "the default"
-      true) decode_options+=("--$key") ;;
-      false) decode_options+=("--no-$key") ;;
-      *)
-        decode_options+=("--$key" "${1#*=}")
-        case $key in ctc-weight | lm-weight | penalty) fixed_weights+=("--$key" "${1#*=}") ;; esac
-        ;;
-    esac
+    decode_overrides+=(--set "$1")
   else
     model_overrides=1
   fi
@@ -165,6 +159,16 @@ parse_options() {
       -h | --help)
         usage
         exit
+        ;;
+      --overwrite)
+        overwrite=(--overwrite)
+        shift
+        continue
+        ;;
+      --trust[-_]code)
+        trust_code=(--trust-code)
+        shift
+        continue
         ;;
       --*=*) name=${1%%=*} value=${1#*=} ;;
       --*)

@@ -1,4 +1,4 @@
-"""results.py DATA_ROOT EXP_DIR UNIT SET...: write the decoded sets' figures to EXP_DIR/results.md."""
+"""results.py DATA_ROOT EXP_DIR UNIT SET... [--overwrite]: write the sets' figures to EXP_DIR/results.md."""
 
 import json
 import subprocess
@@ -6,25 +6,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from asrtool.files import write_text
+from asrtool.errors import UserError
+from asrtool.outputs import OutputFile
 
 RATE_NAMES = {"word": "WER", "char": "CER"}
 
 
 def score(data: Path, decoded: Path, unit: str) -> dict[str, Any]:
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "asrtool",
-        "score",
-        str(data),
-        str(decoded),
-        "--unit",
-        unit,
-        "--json",
-    ]
-    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    command = [sys.executable, "-P", "-m", "asrtool", "score", data, decoded, "--unit", unit, "--json"]
+    return json.loads(subprocess.run(list(map(str, command)), check=True, capture_output=True).stdout)
 
 
 def figures(data: Path, decoded: Path, unit: str) -> dict[str, str]:
@@ -54,6 +44,9 @@ def markdown_table(rows: list[dict[str, str]]) -> str:
 
 
 if __name__ == "__main__":
-    data_root, exp, unit, *sets = sys.argv[1:]
+    data_root, exp, unit, *sets = (word for word in sys.argv[1:] if word != "--overwrite")
     rows = [figures(Path(data_root, name), Path(exp, f"decode_{name}"), unit) for name in sets]
-    write_text(Path(exp, "results.md"), markdown_table(rows))
+    try:
+        OutputFile(Path(exp, "results.md"), "score", "--overwrite" in sys.argv).write(markdown_table(rows))
+    except UserError as error:
+        sys.exit(f"error: {error}")

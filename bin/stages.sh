@@ -8,11 +8,12 @@ stage_names=(corpus prep feats train decode score)
 first_experiment_stage=3 # the stages before it serve every experiment in the work folder
 
 stage_corpus() {
+  get_extras
   find_corpus
   if [ -z "$corpus" ]; then
     [ -n "$corpus_url" ] || fail "the $recipe recipe has no corpus to download; name yours with --corpus PATH"
     corpus=$work/corpus
-    logged "$python" "$root/bin/download.py" "$corpus_url" "$corpus"
+    unpack "$corpus_url" "$corpus"
   fi
   note "The corpus is $corpus"
 }
@@ -22,7 +23,7 @@ stage_prep() {
   find_corpus
   [ -n "$corpus" ] || fail "there is no corpus yet; name it with --corpus PATH, or start at --stage 0"
   touch "$work/log/.prep-started"
-  asrtool prep "$prep_kind" "$corpus" "$work/data" "${prep_options[@]}"
+  asrtool prep "$prep_kind" "$corpus" "$work/data" "${prep_options[@]}" "${overwrite[@]}"
   for name in "${train_sets[@]}" "${dev_sets[@]}" "${test_sets[@]}"; do
     if has_set "$name" && [ "$work/log/.prep-started" -nt "$work/data/$name/text" ]; then
       fail "$work/data/$name is not from this corpus; delete it, or keep it and go on with --stage 2"
@@ -30,14 +31,14 @@ stage_prep() {
   done
   find_sets
   if [ ${#train_parts[@]} -gt 1 ]; then
-    asrtool data combine "$work/data/$train_set" "${train_parts[@]}"
+    asrtool data combine "$work/data/$train_set" "${train_parts[@]}" "${overwrite[@]}"
   fi
   note "Made data directories in $work/data: $train_set ${held_out_sets[*]}"
 }
 
 stage_feats() {
   local name options=(--config "$config" "${overrides[@]}" "${feats_options[@]}")
-  options+=(${nj:+--nj "$nj"} ${cmd:+--cmd "$cmd"})
+  options+=(${nj:+--nj "$nj"} ${cmd:+--cmd "$cmd"} "${trust_code[@]}" "${overwrite[@]}")
   find_sets
   require "$work/data/$train_set" 1
   asrtool feats "$work/data/$train_set" "$work/feats/$train_set" "${options[@]}" --perturb
@@ -54,43 +55,10 @@ stage_train() {
   require "$work/feats/$train_set" 2
   require "$work/feats/$dev_set" 2
   asrtool train "$config" "$work/feats/$train_set" "$work/feats/$dev_set" "$exp" \
-    "${overrides[@]}" --device "$device" "${processes[@]}"
+    "${overrides[@]}" --unit "$unit" --device "$device" "${processes[@]}" \
+    "${trust_code[@]}" "${overwrite[@]}"
+  trust_code=(--trust-code) # any code that this model names is the config's own
   note "Made the model $exp/model and the learning curves $exp/curves.png"
-  remove_if_ours lm.arpa
-  remove_if_ours tuned.yaml
-  if wants_step lm; then
-    asrtool lm "$exp/model" "$work/data/$train_set" "${step_arguments[@]}" "$exp/model/lm.arpa" \
-      --dev "$work/data/$dev_set"
-    cksum <"$exp/model/lm.arpa" >"$exp/.made-lm.arpa"
-    note "Made the language model $exp/model/lm.arpa"
-  fi
-  if wants_step tune; then
-    asrtool tune "$exp/model" "$work/feats/$dev_set" --out "$exp/model/tuned.yaml" \
-      "${fixed_weights[@]}" --unit "$unit" --device "$device"
-    cksum <"$exp/model/tuned.yaml" >"$exp/.made-tuned.yaml"
-    note "Made the search weights $exp/model/tuned.yaml"
-  fi
-}
-
-# A file in the model directory that an earlier run made, and that nobody has changed since.
-remove_if_ours() {
-  local file=$exp/model/$1 mark=$exp/.made-$1
-  if [ -f "$file" ] && [ -f "$mark" ] && [ "$(cksum <"$file")" = "$(cat "$mark")" ]; then
-    rm "$file"
-  fi
-  rm -f "$mark"
-}
-
-# Whether the experiment asks for `lm` or `tune`. Sets step_arguments.
-wants_step() {
-  local lines line
-  lines=$("$python" "$root/bin/search_steps.py" "$1" "$config" "${overrides[@]}") || exit
-  step_arguments=()
-  while IFS= read -r line; do
-    step_arguments+=("$line")
-  done <<<"$lines"
-  step_arguments=("${step_arguments[@]:1}")
-  [ -n "$lines" ]
 }
 
 stage_decode() {
@@ -101,10 +69,11 @@ stage_decode() {
   if [ "$stage" -gt 3 ] && [ -n "$model_overrides" ]; then
     note "The model is trained already, so only the --set keys that start with decode. have an effect."
   fi
+  require_held_out "$work/feats" 2
   for name in "${decoded_sets[@]}"; do
-    require "$work/feats/$name" 2
     asrtool decode "$exp/model" "$work/feats/$name" --out "$exp/decode_$name" \
-      "${decode_options[@]}" --device "$device" ${shards:+--nj "$shards"} ${cmd:+--cmd "$cmd"}
+      "${decode_overrides[@]}" --device "$device" ${shards:+--nj "$shards"} ${cmd:+--cmd "$cmd"} \
+      "${trust_code[@]}" "${overwrite[@]}"
     note "Made the transcripts $exp/decode_$name/text"
   done
 }
@@ -112,11 +81,13 @@ stage_decode() {
 stage_score() {
   local name
   find_sets
+  require_held_out "$work/data" 1
   for name in "${decoded_sets[@]}"; do
     require "$exp/decode_$name/text" 4
-    asrtool score "$work/data/$name" "$exp/decode_$name" --unit "$unit" --out "$exp/decode_$name/score"
+    asrtool score "$work/data/$name" "$exp/decode_$name" --unit "$unit" --out "$exp/decode_$name/score" \
+      "${overwrite[@]}"
   done
-  "$python" "$root/bin/results.py" "$work/data" "$exp" "$unit" "${decoded_sets[@]}"
+  logged "$python" "$root/bin/results.py" "$work/data" "$exp" "$unit" "${decoded_sets[@]}" "${overwrite[@]}"
   note "Made the table $exp/results.md"
 }
 
@@ -186,6 +157,31 @@ find_sets() {
 # require PATH STAGE
 require() {
   [ -e "$1" ] || fail "$1 is missing; stage $2 makes it, so start at --stage $2 or before"
+}
+
+# require_held_out FOLDER STAGE: only under a training set's name may a model meet its training utterances.
+require_held_out() {
+  local name sets=()
+  for name in "${decoded_sets[@]}"; do
+    require "$1/$name" "$2"
+    [[ " $train_set ${train_sets[*]} " == *" $name "* ]] || sets+=("$1/$name")
+  done
+  # Release 0.1 kept no record of them. Its model is safe while the sets are those that it was trained with.
+  if [ ! -f "$exp/model/training_utterances.txt" ] && [ -f "$exp/checkpoints/latest.pt" ] &&
+    [ "$work/data/$train_set/text" -nt "$exp/model/model.safetensors" ]; then
+    fail "the sets were made anew after $exp/model was trained, so it may have heard the test sets;" \
+      "start at --stage 3, which checks the data and does not train a finished run again"
+  fi
+  logged "$python" "$root/bin/held_out.py" "$exp/model" "${sets[@]}"
+}
+
+# download URL FILE, and unpack URL DIR for a .tar.gz of one folder. Neither repeats what is there.
+download() {
+  [ -e "$2" ] || logged "$python" "$root/bin/download.py" "$1" "$2"
+}
+
+unpack() {
+  [ -e "$2" ] || logged "$python" "$root/bin/download.py" "$1" "$2" --unpack
 }
 
 note() {

@@ -67,25 +67,25 @@ class Corpus:
         return [*map(str, [self.config, self.train, self.dev, directory]), "--device", "cpu", *settings]
 
     def fit(self, directory, *overrides, train=None, **options):
-        import torch
-
-        from asrtool.data.audio import ReadOptions
-        from asrtool.training import experiment
+        """Gives the model directory."""
+        import asrtool
 
         data = (train or self.train, self.dev)
-        place = (directory, torch.device("cpu"), ReadOptions())
-        return experiment.train(self.settings(*overrides), *data, *place, **options)
+        return asrtool.train(
+            self.config, *data, directory, overrides=overrides, device="cpu", **options
+        ).model
 
-    def task(self, *overrides, device="cpu"):
+    def task(self, *overrides):
         import torch
 
         from asrtool.data.audio import ReadOptions
-        from asrtool.training.experiment import prepare
-        from asrtool.training.speech import SpeechTask
+        from asrtool.outputs import OutputFolder
+        from asrtool.training.speech_setup import build_task
 
-        settings = self.settings(*overrides)
-        prepared = prepare(settings, self.train, self.dev, torch.device(device), ReadOptions())
-        task = SpeechTask(*prepared, self.config.parent)
+        out = OutputFolder(self.config.with_name("task"), "train")
+        task = build_task(
+            self.settings(*overrides), self.train, self.dev, out, torch.device("cpu"), ReadOptions()
+        )
         task.model.normalizer.fit(task.train_set.sample_features())
         return task
 
@@ -122,7 +122,7 @@ def model_bytes(directory):
 
 def distance(first, second):
     """The greatest difference between the weights of two experiments' models."""
-    from asrtool.checkpoints.model_dir import load_weights
+    from asrtool.runtime.weights import load_weights
 
     ours, theirs = (load_weights(directory / "model/model.safetensors") for directory in (first, second))
     return max(float((ours[name] - theirs[name]).abs().max()) for name in theirs)

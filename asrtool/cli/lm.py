@@ -100,7 +100,7 @@ def lm(
             sentences = read_sentences(texts, tokenizer)
             if not dev:
                 name, (sentences, scored) = "held-out sentences", hold_out(sentences)
-            train_lm(neural, tokenizer, sentences, scored, out, place, ranks)
+            train_lm(neural, tokenizer, sentences, scored, out, place, ranks, overwrite)
             made = load_neural(out, tokenizer, place)
         else:
             sentences = read_sentences(texts, tokenizer, words=words)

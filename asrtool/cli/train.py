@@ -1,11 +1,12 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from asrtool.cli.model_options import Device, Init, Overrides
+from asrtool.cli.model_options import Device, Init, Overrides, TrustCode
 from asrtool.cli.options import AllowCommands, Channel, SkipBad
+from asrtool.cli.overwrite import Overwrite
 
 
 def train(
@@ -19,24 +20,42 @@ def train(
     nj: Annotated[
         int, typer.Option(min=1, help="Train in this many processes on this machine, with a GPU each.")
     ] = 1,
+    unit: Annotated[
+        Literal["word", "char"] | None,
+        typer.Option(help="What the config's `tune` counts errors by. [default: train.dev_unit]"),
+    ] = None,
     channel: Channel = None,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
+    trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Train a model. The same command resumes a run that was stopped."""
-    from asrtool.data.audio import ReadOptions
+    """Train a model, with the config's language model and tuning. The same command resumes a stopped run."""
     from asrtool.data.parallel import cores
     from asrtool.training import experiment
     from asrtool.training.config import ExperimentConfig
     from asrtool.training.finetune import load_experiment
-    from asrtool.training.ranks import joined, run_processes, under_torchrun
+    from asrtool.training.ranks import is_leader, run_processes, under_torchrun
 
-    settings, start = load_experiment(ExperimentConfig, config, overrides or (), init)
     if nj > 1 and not under_torchrun():
+        # A mistake in the config is then reported once, and not by every process.
+        load_experiment(ExperimentConfig, config, overrides or (), init, trust_code=trust_code)
         run_processes(nj, max(1, cores() // nj), device, sys.argv[1:])
         return
-    options = ReadOptions(channel, allow_commands, skip_bad)
-    with joined(device) as (ranks, place):
-        model = experiment.train(settings, train_dir, dev_dir, exp_dir, place, options, ranks, start)
-    if ranks.leads:
-        print(model)
+    result = experiment.train(
+        config,
+        train_dir,
+        dev_dir,
+        exp_dir,
+        overrides=overrides or (),
+        init=init,
+        device=device,
+        unit=unit,
+        channel=channel,
+        allow_commands=allow_commands,
+        skip_bad=skip_bad,
+        trust_code=trust_code,
+        overwrite=overwrite,
+    )
+    if is_leader():
+        print(result.model)

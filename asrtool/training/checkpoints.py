@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from asrtool.checkpoints.migration import migrate
-from asrtool.checkpoints.model_dir import load_weights, save_weights
 from asrtool.config import Settings, check_version, code_named, differences, parse_config
 from asrtool.errors import UserError
 from asrtool.files import atomic_file
+from asrtool.runtime.weights import load_weights, save_weights
 from asrtool.training.config import TrainConfig
 from asrtool.training.splicing import Stretches
 
@@ -38,6 +38,7 @@ FREE_KEYS = (
 REMEDY = "train in another directory (in a recipe: --tag NAME), or delete this one to start afresh"
 
 Record = dict[str, float]  # an epoch's line of log.jsonl
+Fingerprints = dict[str, str | None]  # by what each is of; one that is not known is None, and matches any
 
 
 class RunConfig(Protocol):
@@ -83,7 +84,7 @@ class Progress:
 class Checkpoints:
     directory: Path
     config: RunConfig
-    data: dict[str, str]  # each set's fingerprint
+    data: Fingerprints
     processes: int = 1
 
     @property
@@ -121,10 +122,6 @@ class Checkpoints:
     def read_progress(self) -> Progress | None:
         """Where the checkpoint stands, if there is one. It must be of these settings and this data."""
         if not self.latest.exists():
-            if (self.directory.parent / "model").exists():
-                raise UserError(
-                    f"{self.directory.parent} holds a model but no checkpoint to go on from; {REMEDY}"
-                )
             return None
         contents = self._read(mmap=True)
         check_version(self.latest, contents.get("format_version"), FORMAT_VERSION)
@@ -161,8 +158,9 @@ class Checkpoints:
                 f"{run} holds a run with train.accumulate = {accumulate} on {processes} processes, not "
                 f"{self.config.train.accumulate} on {self.processes}; keep their product, or {REMEDY}"
             )
-        for name in differences(contents["data"], self.data):
-            raise UserError(f"{run} holds a run on other {name} data (ids, lengths or text differ); {REMEDY}")
+        for name, (old, new) in differences(contents["data"], self.data).items():
+            if old and new:
+                raise UserError(f"{run} holds a run on other {name} data; {REMEDY}")
         begun = progress.epoch if progress.step else progress.epoch - 1
         if begun > self.config.train.epochs:
             raise UserError(

@@ -1,12 +1,21 @@
 """An experiment's YAML file."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, StrictBool
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StrictBool,
+    model_validator,
+)
 
 from asrtool.checkpoints.model_dir import SystemConfig
-from asrtool.config import Config, OneOrMore
+from asrtool.config import Config, OneOrMore, Settings
 from asrtool.features.augment import AugmentConfig
+from asrtool.lm.build import NgramConfig
 from asrtool.models.model import ModelConfig
 from asrtool.training.optimizers import OptimizerConfig
 from asrtool.training.schedules import DecayConfig, ScheduleConfig
@@ -39,20 +48,27 @@ class TrainConfig(Config):
     new_tokens: bool = False  # with `init`: learn tokens from this text even if `tokens` is the source's
 
 
-class RecipeLmConfig(Config):
-    """An n-gram of the training transcripts."""
+class OwnLmConfig(NgramConfig):
+    """The model directory's n-gram: of the training transcripts and any more text, or a ready one."""
 
-    order: PositiveInt | None = None  # by default that of `asrtool lm`
-    words: StrictBool = False  # of words, to rescore the beam's results, and not of the model's tokens
     text: Annotated[tuple[str, ...], OneOrMore] = ()  # more text files to learn from
+    arpa: str | None = None  # a ready ARPA file, gzipped or not, to take in place of learning one
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.arpa and self.text:
+            raise ValueError("a ready `arpa` learns from no `text`; set one of them to null or []")
+        return self
 
 
 class ExperimentConfig(SystemConfig):
     init: str | None = None  # a model to start from, whose settings are then the defaults
     augment: AugmentConfig = AugmentConfig()
     train: TrainConfig = TrainConfig()
-    # A recipe does these after training. They are no part of a checkpoint, so a run may go on with others.
-    lm: RecipeLmConfig | None = Field(default=None, exclude=True)
+    # Changes of the keys above, under conditions on the training set such as "hours > 10".
+    by_corpus: dict[str, Settings] = Field(default={}, exclude=True)
+    # These follow training. They are no part of a checkpoint, so a run may go on with others.
+    lm: OwnLmConfig | None = Field(default=None, exclude=True)
     tune: StrictBool = Field(default=False, exclude=True)  # the search's weights, on the dev set
 
 

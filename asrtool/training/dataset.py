@@ -3,10 +3,9 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +14,13 @@ from torch import Tensor, nn
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.data.datadir import Utterance
+from asrtool.data.digests import audio_digests, feature_digests
 from asrtool.data.parallel import map_utterances
 from asrtool.data.tables import write_table
 from asrtool.errors import UserError, name_some
 from asrtool.features.augment import NoiseMixer, SpecAugmentConfig, spec_augment
 from asrtool.features.source import FeatureSource
+from asrtool.outputs import OutputFolder
 from asrtool.tensors import Padded, pad, round_up
 from asrtool.training.splicing import Splicer
 
@@ -101,11 +102,25 @@ class Dataset:
         chosen = np.random.default_rng(0).permutation(len(self.examples))[:STATISTICS_SAMPLE]
         return (self.source.read(self.examples[index].utterance) for index in chosen)
 
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for utterance, frames, _ in self.examples:
-            digest.update(f"{utterance.id} {frames} {utterance.text}\n".encode())
-        return digest.hexdigest()
+    @cached_property
+    def digests(self) -> dict[str, list[str | None]]:
+        """Of each example's audio, and of the stored features of those at their own speed."""
+        utterances = [example.utterance for example in self.examples]
+        originals = [utterance for utterance in utterances if utterance.speed == 1]
+        return {"audio": audio_digests(utterances), "feature": feature_digests(originals)}
+
+    def fingerprints(self, name: str) -> dict[str, str | None]:
+        """One of the ids, lengths and text; and one each of the audio and the features, if all are there."""
+        lines = (f"{x.utterance.id} {x.frames} {x.utterance.text}" for x in self.examples)
+        of_sound = {
+            f"{name} {kind}": _digest_lines(column) if column and all(column) else None
+            for kind, column in self.digests.items()
+        }
+        return {name: _digest_lines(lines), **of_sound}
+
+
+def _digest_lines(lines: Iterable[str | None]) -> str:
+    return hashlib.sha256("".join(f"{line}\n" for line in lines).encode()).hexdigest()
 
 
 def select_examples(
@@ -133,11 +148,11 @@ def select_examples(
     return examples, dropped
 
 
-def report_dropped(dataset: Dataset, name: str, directory: Path) -> None:
-    path = directory / f"dropped_{name}.txt"
-    path.unlink(missing_ok=True)
-    if dataset.dropped:
-        write_table(path, dataset.dropped)
+def report_dropped(dataset: Dataset, name: str, out: OutputFolder) -> None:
+    path = out.path / f"dropped_{name}.txt"
+    with out.staging(remove=out.owned([path.name])) as scratch:
+        if dataset.dropped:
+            write_table(scratch / path.name, dataset.dropped)
     by_reason = defaultdict(list)
     for key, reason in dataset.dropped.items():
         by_reason[reason].append(key)

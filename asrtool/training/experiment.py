@@ -1,149 +1,128 @@
-"""From a config and two data directories to a model directory."""
+"""`asrtool.train`: from a config and two data directories to a model directory."""
 
-import logging
-from dataclasses import replace
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from asrtool.checkpoints.model_dir import System, save_system
-from asrtool.data.archives import matrix_shape
+from asrtool.checkpoints.model_dir import MODEL_FILES, WEIGHTS, System, save_system
+from asrtool.config import Settings
 from asrtool.data.audio import ReadOptions
-from asrtool.data.datadir import Utterance, read_data_dir
-from asrtool.errors import UserError
-from asrtool.features.augment import NoiseMixer
-from asrtool.features.source import FeatureSource, match_features, read_settings, with_speeds
-from asrtool.features.spectral import ExternalConfig
+from asrtool.data.digests import TRAINED_ON, read_training_record
+from asrtool.files import file_name
 from asrtool.inference.attention_maps import save_attention
 from asrtool.inference.segmenting import PIECE_SECONDS
-from asrtool.inference.word_times import can_time_words
-from asrtool.models.model import Model
-from asrtool.search.decoding import search_weights
+from asrtool.outputs import OutputFolder
+from asrtool.training.checkpoints import Record
 from asrtool.training.config import ExperimentConfig
-from asrtool.training.dataset import Dataset, select_examples
-from asrtool.training.finetune import choose_tokens, copy_weights, freeze
-from asrtool.training.fit import fit
-from asrtool.training.ranks import ALONE, Ranks
+from asrtool.training.dataset import Example
+from asrtool.training.decoding_files import DecodingFiles, decoding_files, lm_sources
+from asrtool.training.finetune import load_experiment
+from asrtool.training.fit import Callback, fit
+from asrtool.training.ranks import joined
 from asrtool.training.speech import SpeechTask
+from asrtool.training.speech_setup import build_task
 
-log = logging.getLogger(__name__)
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    model: Path  # the model directory
+    scores: Record  # the model's `dev_loss`, each head's part of it, and its greedy `dev_error` in percent
+    history: list[Record]  # each epoch's line of log.jsonl
 
 
 def train(
-    config: ExperimentConfig,
-    train_dir: Path,
-    dev_dir: Path,
-    directory: Path,
-    device: torch.device,
-    options: ReadOptions,
-    ranks: Ranks = ALONE,
-    start: System | None = None,
-) -> Path:
-    """Train in `directory`, going on from its checkpoint if it has one. Returns the model directory."""
-    with ranks.holding(directory):
-        task = SpeechTask(*prepare(config, train_dir, dev_dir, device, options, start), directory, ranks)
-        fit(task)
+    config: AnyPath | Mapping[str, Any],
+    train: AnyPath,
+    dev: AnyPath,
+    out: AnyPath,
+    *,
+    overrides: Sequence[str] = (),
+    init: AnyPath | None = None,
+    callbacks: Sequence[Callback] = (),
+    device: str = "auto",
+    unit: Literal["word", "char"] | None = None,
+    channel: int | Literal["mean"] | None = None,
+    allow_commands: bool = False,
+    skip_bad: bool = False,
+    trust_code: bool = False,
+    overwrite: bool = False,
+) -> TrainResult:
+    """Do all that a config asks in the directory `out`, or go on with a run that was stopped there.
+
+    Each callback gets each epoch's record, once that epoch is saved. `overrides` are the `KEY=VALUE` of
+    `--set`, and the other keywords are the options of `asrtool train`. A mistake raises `UserError`.
+    """
+    train_dir, dev_dir = Path(train), Path(dev)
+    reading = ReadOptions(channel, allow_commands, skip_bad)
+    source = _as_yaml_gives(config) if isinstance(config, Mapping) else Path(config)
+    settings, start = load_experiment(
+        ExperimentConfig, source, overrides, init, train_dir=train_dir, reading=reading, trust_code=trust_code
+    )
+    inputs = [source] if isinstance(source, Path) else []
+    inputs += lm_sources(settings.lm) if settings.lm else []
+    inputs += [Path(settings.init, WEIGHTS)] if settings.init else []
+    folder = OutputFolder(Path(out), "train", overwrite, inputs)
+    model, pictures = (replace(folder, path=folder.path / name) for name in ("model", "attention"))
+
+    with joined(device) as (ranks, place), ranks.holding(folder.path), _keeping_random_state(place):
+        task = build_task(settings, train_dir, dev_dir, folder, place, reading, ranks, start)
+        model.check([*MODEL_FILES, TRAINED_ON, *decoding_files(settings)])
+        pictures.check(file_name(x.utterance.id) + end for x in _plotted(task) for end in (".png", ".npy"))
+        history = fit(task, callbacks)
+        scores = task.evaluate(ranks.share(task.dev_batches()))
         if ranks.leads:
-            added = directory.glob("model/*")  # since an earlier run, as a language model may be
-            save_system(_with_piece_seconds(task.system, task.train_set, start), directory / "model", added)
-            _plot_attention(task.system, task.dev_set, config.train.attention_plots, directory / "attention")
+            _save_model(task, start, model)
+            _plot_attention(task, pictures)
+            files = DecodingFiles(task, model)
+            files.add_lm(train_dir, dev_dir)
+            files.add_tuned(dev_dir, reading, unit or settings.train.dev_unit, overrides)
         ranks.wait()
-    return directory / "model"
+    return TrainResult(model.path, scores, history)
 
 
-def _with_piece_seconds(system: System, train_set: Dataset, start: System | None) -> System:
-    """A model does badly on audio much longer than it has heard, so long recordings are cut to that."""
-    heard = float(np.clip(np.quantile(train_set.seconds(), 0.99), 1, PIECE_SECONDS).round(1))
+def _as_yaml_gives(config: Mapping[str, Any]) -> Settings:
+    """With strings for paths."""
+    return json.loads(json.dumps(dict(config), default=os.fspath))
+
+
+def _keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """Training seeds torch's generators, which are the caller's too."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
+def _save_model(task: SpeechTask, start: System | None, out: OutputFolder) -> None:
+    system = task.system
+    # A model does badly on audio much longer than it has heard, so long recordings are cut to that.
+    heard = float(np.clip(np.quantile(task.train_set.seconds(), 0.99), 1, PIECE_SECONDS).round(1))
     seconds = system.config.decode.piece_seconds
     if start and seconds == start.config.decode.piece_seconds:
         seconds = max(seconds or PIECE_SECONDS, heard)
     decode = system.config.decode.model_copy(update={"piece_seconds": seconds or heard})
-    return replace(system, config=system.config.model_copy(update={"decode": decode}))
+    system = replace(system, config=system.config.model_copy(update={"decode": decode}))
+
+    digests = {digest for column in task.train_set.digests.values() for digest in column if digest}
+    if task.config.init:
+        digests |= read_training_record(Path(task.config.init))
+    save_system(system, out, {TRAINED_ON: "".join(f"{digest}\n" for digest in sorted(digests)).encode()})
 
 
-def prepare(
-    config: ExperimentConfig,
-    train_dir: Path,
-    dev_dir: Path,
-    device: torch.device,
-    options: ReadOptions,
-    start: System | None = None,
-) -> tuple[ExperimentConfig, System, Dataset, Dataset]:
-    """The config as the data settles it, a new model with its tokens, and the training and dev sets."""
-    training, dev = read_data_dir(train_dir, need_text=True), read_data_dir(dev_dir, need_text=True)
-    if config.model.transducer and config.model.transducer.durations:
-        raise UserError(
-            "a transducer that predicts durations cannot be trained; give its encoder another head, "
-            "as with --set model.transducer=null --set 'model.ctc={}'"
-        )
-    if start is None:
-        config = _adopt_foreign_features(config, train_dir, training)
-    training = with_speeds(match_features(train_dir, training, config.features), config.augment.speeds)
-    dev = match_features(dev_dir, dev, config.features)
-    _check_augmentation(config, train_dir, training)
-
-    # Each transcript once, however many speeds it has.
-    texts = [utterance.text or "" for utterance in training if utterance.speed == training[0].speed]
-    config, tokenizer = choose_tokens(config, start, texts)
-    torch.manual_seed(config.train.seed)
-    system = System(
-        config, tokenizer, Model(config.model, config.features.dim, tokenizer.vocabulary).to(device)
-    )
-    search_weights(system.model, config.decode)
-    if config.augment.splice and not can_time_words(system.model):
-        raise UserError(
-            "augment.splice needs a CTC or transducer head to find the words; add --set augment.splice=null"
-        )
-    if start:
-        copy_weights(start, system)
-    if system.model.speller:
-        system.model.speller.learn_spellings(tokenizer)
-    freeze(system.model, config.train.freeze)
-
-    source, noise = FeatureSource(config.features, options), None
-    if config.augment.noise:
-        noise = NoiseMixer(config.augment.noise, source.audio_config().sample_rate, options)
-    limit, pin = config.train.max_seconds, device.type == "cuda"
-    train_set = Dataset(
-        *select_examples(training, source, system, limit), source, noise, config.augment.specaugment, pin
-    )
-    return config, system, train_set, Dataset(*select_examples(dev, source, system, limit), source)
+def _plotted(task: SpeechTask) -> list[Example]:
+    examples, count = task.dev_set.examples, task.config.train.attention_plots if task.model.decoder else 0
+    return [examples[index] for index in np.random.default_rng(0).permutation(len(examples))[:count]]
 
 
-def _adopt_foreign_features(
-    config: ExperimentConfig, directory: Path, utterances: list[Utterance]
-) -> ExperimentConfig:
-    """Another tool's features, without audio, are all there is to train on. The model must record that."""
-    entries = [utterance.features for utterance in utterances if utterance.features and not utterance.audio]
-    if not entries or read_settings(directory) or isinstance(config.features, ExternalConfig):
-        return config
-    bins = next((bins for frames, bins in map(matrix_shape, entries) if frames), 1)
-    log.warning(
-        "%s: training on its %d-bin features of unknown settings; the model will not take audio",
-        directory,
-        bins,
-    )
-    external = ExternalConfig(bins=bins, frame_shift_ms=config.features.frame_shift_ms)
-    return config.model_copy(update={"features": external})
-
-
-def _check_augmentation(config: ExperimentConfig, directory: Path, utterances: list[Utterance]) -> None:
-    external = isinstance(config.features, ExternalConfig)
-    for utterance in utterances:
-        if utterance.audio and not external:
-            continue
-        if config.augment.noise or (not utterance.features and utterance.speed != 1):
-            remedy = "augment.noise=null" if config.augment.noise else "'augment.speeds=[1]'"
-            raise UserError(
-                f"{directory}: augmenting needs audio, and only features can be used; add --set {remedy}"
-            )
-
-
-def _plot_attention(system: System, dev_set: Dataset, count: int, directory: Path) -> None:
-    if system.model.decoder is None:
-        return
-    system.model.eval()
-    for index in np.random.default_rng(0).permutation(len(dev_set.examples))[:count]:
-        utterance, _, tokens = dev_set.examples[index]
-        save_attention(system, utterance.id, dev_set.source.read(utterance), tokens.tolist(), directory)
+def _plot_attention(task: SpeechTask, out: OutputFolder) -> None:
+    if examples := _plotted(task):
+        with out.staging() as scratch:
+            for example in examples:
+                features = task.dev_set.source.read(example.utterance)
+                save_attention(task.system, example.utterance.id, features, example.tokens.tolist(), scratch)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +13,13 @@ from torch import Tensor
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.checkpoints.sources import load_model
-from asrtool.config import differences, load_config, load_settings
+from asrtool.config import Settings, differences, load_config, load_settings
+from asrtool.data.audio import DEFAULTS, ReadOptions
 from asrtool.errors import UserError, name_some
 from asrtool.models.head import token_weights
 from asrtool.models.model import Model
 from asrtool.text.tokens import Tokenizer, build_tokenizer
+from asrtool.training.by_corpus import choose_overrides, measure
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.optimizers import matching_weights
 
@@ -31,16 +34,28 @@ ADJUSTABLE = ("dropout", "subsampler.window")
 
 
 def load_experiment(
-    cls: type[E], path: Path | None, overrides: Sequence[str], init: str | None = None
+    cls: type[E],
+    given: Path | Settings | None,
+    overrides: Sequence[str],
+    init: str | os.PathLike[str] | None = None,
+    *,
+    train_dir: Path | None = None,
+    reading: ReadOptions = DEFAULTS,
+    trust_code: bool = False,
 ) -> tuple[E, System | None]:
-    """The config, laid over the settings of the model that its `init` names; and that model."""
-    overrides = [*overrides, f"init={json.dumps(init, ensure_ascii=False)}"] if init else overrides
-    name = load_settings(cls, path, overrides).get("init")
-    if not isinstance(name, str):
-        return load_config(cls, path, overrides), None
-    source = load_model(name)
-    inherited = source.config.settings()
-    config = load_config(cls, path, overrides, inherited)
+    """The config, and the model that its `init` names.
+
+    Each of these wins over those before it: that model's settings, the given ones, the rows of
+    `by_corpus` that hold for `train_dir`, and the overrides.
+    """
+    overrides = [*overrides, f"init={json.dumps(os.fspath(init), ensure_ascii=False)}"] if init else overrides
+    name = load_settings(cls, given, overrides).get("init")
+    source = load_model(name, trust_code) if isinstance(name, str) else None
+    inherited = source.config.settings() if source else {}
+    config = load_config(cls, given, overrides, inherited)
+    if config.by_corpus and train_dir:
+        chosen = choose_overrides(config.by_corpus, measure(train_dir, reading))
+        config = load_config(cls, given, [*chosen, *overrides], inherited)
     for key, (theirs, ours) in differences(inherited, config.settings()).items():
         part = key.removeprefix("model.").split(".")[0]
         if (

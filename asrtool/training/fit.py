@@ -2,16 +2,16 @@
 
 import logging
 import signal
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from time import monotonic
 
 from tqdm import tqdm
 
 from asrtool.config import differences
 from asrtool.data.parallel import cores, ordered_map
-from asrtool.errors import Stopped, UserError, name_some
-from asrtool.runtime.device import choose_dtype, is_out_of_memory
+from asrtool.errors import Stopped, UserError, is_out_of_memory, name_some
+from asrtool.runtime.device import choose_dtype
 from asrtool.training.checkpoints import Checkpoints, Progress, Record
 from asrtool.training.config import TrainConfig
 from asrtool.training.records import Records
@@ -32,15 +32,20 @@ Callback = Callable[[Record], object]
 def fit(task: Task, callbacks: Sequence[Callback] = ()) -> list[Record]:
     """Train to the end, from the directory's checkpoint if it has one. Returns each epoch's record.
 
-    The leading rank calls the callbacks with each new record, and its model ends as the best epochs' mean.
+    The leading rank calls the callbacks with each new record. The model ends as the best epochs' mean.
     """
     settings, ranks = task.config.train, task.ranks
-    checkpoints = Checkpoints(task.directory / "checkpoints", task.config, task.fingerprints(), ranks.size)
+    checkpoints = Checkpoints(task.out.path / "checkpoints", task.config, task.fingerprints(), ranks.size)
     saved = checkpoints.read_progress()
     _check_ranks_agree(task, checkpoints, saved)
+    if not (saved or task.out.overwrite) and any(task.out.path.glob("model/*.safetensors")):
+        raise UserError(
+            f"{task.out.path / 'model'} would be lost, and there is no checkpoint to go on from; "
+            "train in another directory (in a recipe: --tag NAME), or add --overwrite"
+        )
+    records = Records(task.out, settings) if ranks.leads else None
     task.start(resuming=saved is not None)
     progress = saved or Progress()
-    records = Records(task.directory, settings) if ranks.leads else None
 
     if not progress.is_finished(settings):
         updater = Updater(task.model, settings, ranks)
@@ -61,8 +66,9 @@ def fit(task: Task, callbacks: Sequence[Callback] = ()) -> list[Record]:
 
     if len(progress.history) < settings.epochs:
         log.info("stopping early: %d epochs brought no better %s", settings.patience, settings.select_by)
+    task.model.load_state_dict(checkpoints.average(progress))
+    task.model.eval()
     if records:
-        task.model.load_state_dict(checkpoints.average(progress))
         records.finish(progress.history)
     return progress.history
 
@@ -84,16 +90,16 @@ def _run_epoch(
     task: Task, updater: Updater, progress: Progress, checkpoints: Checkpoints, stop: StopRequest
 ) -> Record:
     """Go on from `progress` to the epoch's end, and evaluate. A stop signal saves, and raises `Stopped`."""
-    settings, ranks, saved_at = task.config.train, task.ranks, time.monotonic()
+    settings, ranks, saved_at = task.config.train, task.ranks, monotonic()
     try:
         task.model.eval()
         task.start_epoch(progress, stop.share)
         steps = plan(task, progress.epoch)
         for _ in _take_steps(task, updater, progress, steps):
             stop.check()
-            if ranks.leads and time.monotonic() - saved_at >= 60 * settings.checkpoint_minutes:
+            if ranks.leads and monotonic() - saved_at >= 60 * settings.checkpoint_minutes:
                 checkpoints.save(task.model, updater.optimizers, progress)
-                saved_at = time.monotonic()
+                saved_at = monotonic()
         task.model.eval()
         ranks.follow_leader(updater.buffers)
         scores = task.evaluate(stop.share(task.dev_batches()))
@@ -123,7 +129,7 @@ def _take_steps(task: Task, updater: Updater, progress: Progress, steps: list[St
     bar = tqdm(loaded, title, len(steps), leave=False, initial=progress.step, disable=hidden)
     task.model.train()
     bad_steps: list[list[str]] = []
-    began = time.monotonic() - progress.seconds
+    began = monotonic() - progress.seconds
     for batches, step in zip(bar, remaining, strict=True):
         rate = _rate(settings, progress.total_steps + 1, progress, len(steps))
         with _advising_on_memory(task, updater, step):
@@ -137,7 +143,7 @@ def _take_steps(task: Task, updater: Updater, progress: Progress, steps: list[St
             bad_steps.append([task.name(index) for indices in step for index in indices])
             _report_bad_steps(bad_steps, len(steps))
         progress.step, progress.total_steps = progress.step + 1, progress.total_steps + 1
-        progress.seconds = time.monotonic() - began
+        progress.seconds = monotonic() - began
         yield
 
 
@@ -153,13 +159,13 @@ def _rehearse(task: Task, updater: Updater, progress: Progress) -> None:
     steps_left = progress.steps_left(settings.epochs, len(steps))
 
     def seconds_for(step: Step) -> float:
-        began = time.monotonic()
+        began = monotonic()
         batches = _load(task, step, progress.epoch)
         if updater.device.type != "cpu":
-            began = time.monotonic()  # threads will load while the GPU works
+            began = monotonic()  # threads will load while the GPU works
         with _advising_on_memory(task, updater, step):
             updater.step(batches, rate=0)
-        return time.monotonic() - began
+        return monotonic() - began
 
     log.info("trying the largest batches; if the system kills this process, lower %s", task.batch_size_key)
     timed = steps[: min(steps_left // 100 + 1, MOST_TIMED_STEPS)]
@@ -215,5 +221,5 @@ def _check_ranks_agree(task: Task, checkpoints: Checkpoints, progress: Progress 
         for key in differences(views[0], other):
             raise UserError(
                 f"rank {rank} and rank 0 differ in {key}; every machine needs the same config and data, "
-                f"and {task.directory} on a file system that they share"
+                f"and {task.out.path} on a file system that they share"
             )

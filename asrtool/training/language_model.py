@@ -13,16 +13,17 @@ import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
-from asrtool.checkpoints.model_dir import save_weights
 from asrtool.config import write_versioned
 from asrtool.data.batches import shuffled_batches, sorted_batches
 from asrtool.errors import UserError
-from asrtool.files import atomic_directory, write_text
+from asrtool.files import write_text
 from asrtool.lm import neural
 from asrtool.lm.neural import NeuralLm, NeuralLmConfig
+from asrtool.outputs import OutputFolder
+from asrtool.runtime.weights import save_weights
 from asrtool.tensors import Padded, pad, round_up
 from asrtool.text.tokens import Tokenizer
-from asrtool.training.checkpoints import Record
+from asrtool.training.checkpoints import Fingerprints, Record
 from asrtool.training.config import TrainConfig
 from asrtool.training.dataset import TOKEN_STEP
 from asrtool.training.fit import fit
@@ -89,11 +90,11 @@ class TextTask(Task):
     model: NeuralLm
     train_set: TextSet
     dev_set: TextSet
-    directory: Path
+    out: OutputFolder
     ranks: Ranks
     batch_size_key = "train.batch_tokens"
 
-    def fingerprints(self) -> dict[str, str]:
+    def fingerprints(self) -> Fingerprints:
         return {"training": self.train_set.fingerprint(), "dev": self.dev_set.fingerprint()}
 
     def start(self, resuming: bool) -> None:
@@ -156,18 +157,22 @@ def train_lm(
     directory: Path,
     device: torch.device,
     ranks: Ranks = ALONE,
+    overwrite: bool = False,
 ) -> None:
     """Train in `directory`, going on from its checkpoint if it has one, and write its `model`."""
-    if directory.is_file() or (any(directory.glob("[!.]*")) and not (directory / ".lock").exists()):
+    out, model_out = (OutputFolder(path, "lm", overwrite) for path in (directory, directory / "model"))
+    is_in_use = any(directory.glob("[!.]*")) and not (directory / "checkpoints").exists()
+    if directory.is_file() or (is_in_use and not overwrite):  # as when the output's name was forgotten
         raise UserError(f"{directory}: this is a file, or it holds other files; name a new directory")
+    model_out.check([neural.CONFIG, neural.WEIGHTS, neural.TOKENS])
     train_set = TextSet("training", training, tokenizer, config.train.max_tokens)
     dev_set = TextSet("dev", dev, tokenizer, config.train.max_tokens)
     with ranks.holding(directory):
         torch.manual_seed(config.train.seed)
         model = NeuralLm(config, tokenizer.vocabulary).to(device)
-        fit(TextTask(config, model, train_set, dev_set, directory, ranks))
+        fit(TextTask(config, model, train_set, dev_set, out, ranks))
         if ranks.leads:
-            with atomic_directory(directory / "model") as scratch:
+            with model_out.staging(last=[neural.WEIGHTS]) as scratch:
                 write_versioned(
                     scratch / neural.CONFIG, neural.FORMAT_VERSION, {"model": config.model.settings()}
                 )

@@ -96,6 +96,10 @@ def under_torchrun() -> bool:
     return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
 
 
+def is_leader() -> bool:
+    return not under_torchrun() or os.environ["RANK"] == "0"
+
+
 @contextmanager
 def joined(device_name: str) -> Iterator[tuple[Ranks, torch.device]]:
     """This process's place among those that torchrun started, and its device."""

@@ -3,22 +3,23 @@
 import json
 import logging
 import time
-from pathlib import Path
 
 from asrtool.errors import UserError
-from asrtool.files import write_text
 from asrtool.inference.pictures import draw_curves
+from asrtool.outputs import OutputFolder
 from asrtool.training.checkpoints import Record
 from asrtool.training.config import TrainConfig
 
 log = logging.getLogger(__name__)
 
+LOG, CURVES = "log.jsonl", "curves.png"
 SECONDS_BETWEEN_PICTURES = 60  # drawing takes as long as a small corpus's epoch
 
 
 class Records:
-    def __init__(self, directory: Path, settings: TrainConfig) -> None:
-        self.directory, self.settings = directory, settings
+    def __init__(self, out: OutputFolder, settings: TrainConfig) -> None:
+        out.check([LOG, CURVES])
+        self.out, self.settings = out, settings
         self.error_name = "WER" if settings.dev_unit == "word" else "CER"
         self.drawn = time.monotonic()
         self.board = None
@@ -27,7 +28,7 @@ class Records:
                 from torch.utils.tensorboard import SummaryWriter
             except ImportError:
                 raise UserError("train.tensorboard needs the extra: pip install tensorboard") from None
-            self.board = SummaryWriter(str(directory / "tensorboard"))
+            self.board = SummaryWriter(str(out.path / "tensorboard"))
 
     def add_epoch(self, history: list[Record]) -> None:
         record = history[-1]
@@ -56,9 +57,10 @@ class Records:
 
     def _write_log(self, history: list[Record]) -> None:
         # Written whole from the checkpoint's history, so a crash can neither lose nor repeat a line.
-        write_text(self.directory / "log.jsonl", "".join(json.dumps(record) + "\n" for record in history))
+        self.out.write({LOG: "".join(json.dumps(record) + "\n" for record in history)})
 
     def _draw(self, history: list[Record]) -> None:
         if "dev_error" in history[-1]:  # a language model has no error rate
-            draw_curves(history, self.error_name, self.directory / "curves.png")
+            with self.out.staging() as scratch:
+                draw_curves(history, self.error_name, scratch / CURVES)
         self.drawn = time.monotonic()

@@ -4,17 +4,19 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import torch
+import yaml
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.data.batches import shuffled_batches, sorted_batches
 from asrtool.models.model import Model
+from asrtool.outputs import OutputFolder
 from asrtool.scoring import error_rate
-from asrtool.search.decoding import DecodeConfig, search
+from asrtool.search.decoding import search
+from asrtool.search.options import DecodeConfig
 from asrtool.tensors import Padded
-from asrtool.training.checkpoints import Progress, Record
+from asrtool.training.checkpoints import Fingerprints, Progress, Record
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset, SpeechBatch, report_dropped
 from asrtool.training.ranks import ALONE, Ranks
@@ -36,20 +38,26 @@ class SpeechTask(Task):
         system: System,
         train_set: Dataset,
         dev_set: Dataset,
-        directory: Path,
+        out: OutputFolder,
         ranks: Ranks = ALONE,
     ) -> None:
-        self.config, self.model, self.directory, self.ranks = config, system.model, directory, ranks
+        self.config, self.model, self.out, self.ranks = config, system.model, out, ranks
         self.system, self.train_set, self.dev_set = system, train_set, dev_set
         self.join = choose_join([example.utterance.text or "" for example in train_set.examples])
 
-    def fingerprints(self) -> dict[str, str]:
-        return {"training": self.train_set.fingerprint(), "dev": self.dev_set.fingerprint()}
+    def fingerprints(self) -> Fingerprints:
+        return self.train_set.fingerprints("training") | self.dev_set.fingerprints("dev")
 
     def start(self, resuming: bool) -> None:
         if self.ranks.leads:
-            report_dropped(self.train_set, "train", self.directory)
-            report_dropped(self.dev_set, "dev", self.directory)
+            report_dropped(self.train_set, "train", self.out)
+            report_dropped(self.dev_set, "dev", self.out)
+            if self.config.by_corpus:
+                whole = self.config.settings() | {
+                    "lm": self.config.lm and self.config.lm.settings(),
+                    "tune": self.config.tune,
+                }
+                self.out.write({"settings.yaml": yaml.safe_dump(whole, sort_keys=False, allow_unicode=True)})
         self.ranks.wait()
         log.info(
             f"{len(self.train_set.examples)} training utterances, "

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
 from torch import nn
 
-from asrtool.training.checkpoints import Progress, Record, RunConfig
+from asrtool.outputs import OutputFolder
+from asrtool.training.checkpoints import Fingerprints, Progress, Record, RunConfig
 from asrtool.training.ranks import Ranks
 from asrtool.training.updates import Batch
 
@@ -17,12 +17,12 @@ Share = Callable[[Sequence[Indices]], Iterable[Indices]]  # picks this rank's ba
 class Task(ABC):
     config: RunConfig
     model: nn.Module  # on its device
-    directory: Path
+    out: OutputFolder  # the experiment's directory
     ranks: Ranks
     batch_size_key: str  # the setting to lower when memory runs out
 
     @abstractmethod
-    def fingerprints(self) -> dict[str, str]:
+    def fingerprints(self) -> Fingerprints:
         """Digests of the data, by which a checkpoint knows its own."""
 
     @abstractmethod

@@ -14,13 +14,11 @@ shift 3
 (IFS=$'\\t' && echo "$*") >>{calls}
 echo "output of $1"
 [ "$1" != "$FAILING" ] || exit 3
-make_set() {{ mkdir -p "$1" && echo "u1 a b" >"$1/text"; }}
+make_set() {{ mkdir -p "$1" && echo "u1 a b" >"$1/text" && echo "u1 a.wav" >"$1/wav.scp"; }}
 case $1 in
   prep) for name in ${{SETS:-train dev test}}; do make_set "$4/$name"; done ;;
   data | feats) make_set "$3" ;;
   train) mkdir -p "$5/model" ;;
-  lm) touch "$2/lm.arpa" ;;
-  tune) touch "$2/tuned.yaml" ;;
   decode) make_set "$5" ;;
 esac
 """

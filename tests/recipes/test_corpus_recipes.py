@@ -17,7 +17,11 @@ TINY = {
     "encoder": {"kind": "conformer", "layers": 1, "dim": 8, "heads": 1, "feed_forward": 8},
     "ctc": {},
 }
-NOISE = np.random.default_rng(0).integers(-3000, 3000, 16000, np.int16)
+RANDOM = np.random.default_rng(0)
+
+
+def noise():
+    return RANDOM.integers(-3000, 3000, 16000, np.int16)
 
 
 def write(path, contents):
@@ -92,7 +96,7 @@ def test_commonvoice(run_recipe, project, real_data, language):
 def test_ksponspeech(run_recipe, project):
     corpus = project.cwd / "KsponSpeech"
     for name in ("train", "dev", "eval_clean"):
-        write(corpus / f"{name}/K_{name}.pcm", NOISE.tobytes())
+        write(corpus / f"{name}/K_{name}.pcm", noise().tobytes())
         write(corpus / f"scripts/{name}.trn", f"{name}/K_{name}.pcm :: b/ (3시)/(세 시)에.\n")
     references = run_recipe("ksponspeech", corpus, "--transcript", "spelling")
     assert references == {"dev": {"K_dev": "3시에"}, "eval_clean": {"K_eval_clean": "3시에"}}
@@ -101,14 +105,14 @@ def test_ksponspeech(run_recipe, project):
 def test_aishell(run_recipe, project):
     corpus = project.cwd / "data_aishell"
     for name in ("train", "dev", "test"):
-        write(corpus / f"wav/{name}/S{name}/W{name}.wav", NOISE)
+        write(corpus / f"wav/{name}/S{name}/W{name}.wav", noise())
     write(corpus / "transcript/aishell_transcript_v0.8.txt", "Wtrain 楼市 成交\nWdev 楼市\nWtest 成 交\n")
     assert run_recipe("aishell", corpus) == {"dev": {"Wdev": "楼市"}, "test": {"Wtest": "成交"}}
 
 
 def test_custom(run_recipe, project):
     for n in range(4):
-        write(project.cwd / f"my clips/take {n}.wav", NOISE)
+        write(project.cwd / f"my clips/take {n}.wav", noise())
         write(project.cwd / f"my clips/take {n}.txt", "Red fox")
     references = run_recipe("custom", "my clips", "--test-sets", "dev", in_process=False)
     assert list(references["dev"].values()) == ["Red fox"]

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from asrtool.data.datadir import Utterance
+from asrtool.data.digests import TRAINED_ON, audio_digests
+
 SPLIT_RECIPE = """
 source "$(dirname "$0")/../../bin/stages.sh"
 config=$root/egs/demo/conf/conformer.yaml
@@ -34,14 +37,15 @@ def test_default_layout_and_order(stubbed):
     stubbed.run("--stop-stage", 4)
     work, config = stubbed.root / "work/demo", str(stubbed.root / "egs/demo/conf/conformer.yaml")
     exp, device = f"{work}/exp/conformer", ["--device", "auto"]
+    held_out, trusting = ["--config", config], [*device, "--trust-code"]
     assert stubbed.commands() == [
         ["prep", "demo", f"{stubbed.root}/egs/demo/corpus", f"{work}/data"],
         ["feats", f"{work}/data/train", f"{work}/feats/train", "--config", config, "--perturb"],
-        ["feats", f"{work}/data/dev", f"{work}/feats/dev", "--config", config],
-        ["feats", f"{work}/data/test", f"{work}/feats/test", "--config", config],
-        ["train", config, f"{work}/feats/train", f"{work}/feats/dev", exp, *device],
-        ["decode", f"{exp}/model", f"{work}/feats/dev", "--out", f"{exp}/decode_dev", *device],
-        ["decode", f"{exp}/model", f"{work}/feats/test", "--out", f"{exp}/decode_test", *device],
+        ["feats", f"{work}/data/dev", f"{work}/feats/dev", *held_out],
+        ["feats", f"{work}/data/test", f"{work}/feats/test", *held_out],
+        ["train", config, f"{work}/feats/train", f"{work}/feats/dev", exp, "--unit", "word", *device],
+        ["decode", f"{exp}/model", f"{work}/feats/dev", "--out", f"{exp}/decode_dev", *trusting],
+        ["decode", f"{exp}/model", f"{work}/feats/test", "--out", f"{exp}/decode_test", *trusting],
     ]
     assert "output of train" in (work / "log/3_train.conformer.log").read_text()
 
@@ -56,7 +60,7 @@ def test_values_are_literal_and_paths_start_at_the_working_directory(stubbed):
     assert stubbed.commands("prep")[0][2:] == [f"{stubbed.cwd}/a corpus", f"{work}/data", "--encoding=cp949"]
     [train] = stubbed.commands("train")
     assert train[1] == f"{stubbed.cwd}/my.v2.yaml"
-    assert train[4:] == [f"{work}/exp/my.v2", "--set", setting, "--device", "cuda"]
+    assert train[4:] == [f"{work}/exp/my.v2", "--set", setting, "--unit", "word", "--device", "cuda"]
     assert not (stubbed.cwd / "ran").exists()
 
 
@@ -64,11 +68,11 @@ def test_shards_and_gpus_reach_their_stages(stubbed):
     stubbed.run("--ngpu", 2, "--stop-stage", 4)
     assert "--nj" not in stubbed.commands("feats")[0]
     for name in ("train", "decode"):
-        assert stubbed.commands(name)[0][-4:] == ["--device", "cuda", "--nj", "2"]
+        assert "--device cuda --nj 2" in " ".join(stubbed.commands(name)[0])
     stubbed.run("--nj", 4, "--cmd", "slurm -p short", "--stop-stage", 4)
     assert "--nj" not in stubbed.commands("train")[0]
     for name in ("feats", "decode"):
-        assert stubbed.commands(name)[-1][-4:] == ["--nj", "4", "--cmd", "slurm -p short"]
+        assert "--nj|4|--cmd|slurm -p short" in "|".join(stubbed.commands(name)[-1])
 
 
 def test_a_restart_remembers_the_corpus(stubbed):
@@ -92,27 +96,41 @@ def test_search_settings_reach_a_restart_at_decoding(stubbed):
     [decode] = stubbed.commands()
     assert decode[4:] == [
         f"{stubbed.root}/work/demo/exp/b/decode_train",
-        *["--ctc-weight", "0.5", "--device", "cpu"],
+        *["--set", "decode.ctc_weight=0.5", "--device", "cpu"],
     ]
 
 
-def test_a_language_model_and_tuning_follow_training(stubbed):
-    (stubbed.cwd / "best.yaml").write_text("lm: {order: 4, text: more text}\ntune: true")
-    options = ["--config", "best.yaml", "--stop-stage", 3]
-    stubbed.run(*options, "--set", "lm.order=2", "--set", "decode.penalty=1")
-    work = stubbed.root / "work/demo"
-    model = f"{work}/exp/best/model"
-    lm, tune = stubbed.commands()[-2:]
-    assert lm[:6] == ["lm", model, f"{work}/data/train", "--order", "2", "more text"]
-    assert lm[6:] == [f"{model}/lm.arpa", "--dev", f"{work}/data/dev"]
-    assert tune[:5] == ["tune", model, f"{work}/feats/dev", "--out", f"{model}/tuned.yaml"]
-    assert tune[5:] == ["--penalty", "1", "--unit", "word", "--device", "auto"]
-    stubbed.run(*options, "--set", "lm=null", "--set", "tune=false")
-    assert stubbed.commands()[-1][0] == "train"
-    assert not os.listdir(model)
-    Path(model, "lm.arpa").write_text("the user's")
-    stubbed.run(*options, "--set", "lm=null", "--stage", 3)
-    assert sorted(os.listdir(model)) == ["lm.arpa", "tuned.yaml"]
+def test_overwrite_reaches_every_command_and_the_table(stubbed):
+    stubbed.run("--stop-stage", 4, "--overwrite")
+    assert all("--overwrite" in command for command in stubbed.commands())
+    table = stubbed.root / "work/demo/exp/conformer/results.md"
+    table.write_text("my notes")
+    options = ["--stage", 5, "--test-sets", "dev"]
+    assert "results.md would be lost" in stubbed.run(*options, fails=True).stderr
+    assert stubbed.run("--overwrite", *options).stdout == table.read_text() != "my notes"
+
+
+def test_a_model_is_scored_on_its_training_data_only_under_that_name(stubbed):
+    stubbed.run("--stop-stage", 3)
+    work, audio = stubbed.root / "work/demo", stubbed.cwd / "a.wav"
+    audio.write_bytes(b"the audio of every set")
+    [digest] = audio_digests([Utterance("another id", "", audio=str(audio))])
+    (work / "exp/conformer/model" / TRAINED_ON).write_text(digest)
+    for stage in (4, 5):
+        assert "was trained on 1 of the 1" in stubbed.run("--stage", stage, fails=True).stderr
+        assert not stubbed.commands()
+    stubbed.run("--stage", 4, "--stop-stage", 4, "--test-sets", "train")
+
+
+def test_a_model_with_no_record_is_refused_once_the_sets_are_made_anew(stubbed):
+    stubbed.run("--stop-stage", 3)
+    exp = stubbed.root / "work/demo/exp/conformer"
+    (exp / "checkpoints").mkdir()
+    (exp / "checkpoints/latest.pt").touch()
+    (exp / "model/model.safetensors").touch()
+    stubbed.run("--stage", 4, "--stop-stage", 4)
+    os.utime(exp / "model/model.safetensors", (0, 0))
+    assert "start at --stage 3" in stubbed.run("--stage", 4, fails=True).stderr
 
 
 def test_a_failure_stops_the_run_and_names_the_log(stubbed):

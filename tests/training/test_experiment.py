@@ -11,11 +11,11 @@ import soundfile
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from asrtool.checkpoints.model_dir import load_weights
 from asrtool.data.datadir import Utterance, read_data_dir, write_data_dir
 from asrtool.data.tables import read_table
 from asrtool.errors import UserError
 from asrtool.files import exclusive_use
+from asrtool.runtime.weights import load_weights
 from asrtool.training.checkpoints import Progress
 from asrtool.training.dataset import Dataset
 from asrtool.training.speech import SpeechTask
@@ -94,7 +94,7 @@ def test_a_damaged_or_lost_checkpoint_never_restarts_the_run(small_corpus, small
     with pytest.raises(UserError, match=r"latest\.pt: damaged"):
         small_corpus.fit(finished)
     latest.unlink()
-    with pytest.raises(UserError, match="a model but no checkpoint"):
+    with pytest.raises(UserError, match="would be lost, and there is no checkpoint"):
         small_corpus.fit(finished)
     assert model_bytes(finished) == model_bytes(small_run)
 
@@ -113,7 +113,7 @@ def test_a_missing_gpu_is_an_error(small_corpus, command, tmp_path, monkeypatch,
 
 
 def test_the_model_is_the_mean_of_the_best_epochs_and_patience_stops(small_corpus, tmp_path, monkeypatch):
-    with_dev_losses(monkeypatch, 2.0, 3.0, 1.0, 4.0, 2.5)
+    with_dev_losses(monkeypatch, 2.0, 3.0, 1.0, 4.0, 2.5, 1.5)
     small_corpus.fit(tmp_path, "train.epochs=9", "train.patience=2")
     assert len(records(tmp_path)) == 5
     kept = sorted((tmp_path / "checkpoints").glob("epoch-*"))

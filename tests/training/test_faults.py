@@ -78,11 +78,11 @@ def test_sigkill_at_random_moments(small_corpus, tmp_path, kills):
     def train(directory):
         arguments = small_corpus.arguments(directory, SAVE_EACH_STEP, "train.epochs=4")
         process = start(run_asrtool, "train", *arguments)
-        wait_until((directory / ".lock").exists)
+        wait_until(directory.exists)
         return process
 
     def is_saving(directory):
-        return any(directory.glob(".*.partial")) or any(directory.glob("checkpoints/.*.partial"))
+        return any(directory.glob("**/.*.partial"))
 
     unbroken, began = train(tmp_path / "unbroken"), time.monotonic()
     assert finish(unbroken) == 0

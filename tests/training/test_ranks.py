@@ -5,12 +5,14 @@ import math
 import os
 import signal
 import sys
+from contextlib import nullcontext
 
 import pytest
+import torch
 import torch.distributed as dist
 
 from asrtool.errors import Stopped, UserError
-from asrtool.training import records
+from asrtool.training import experiment, records
 from asrtool.training.fit import plan
 from asrtool.training.ranks import Ranks
 from tests.runs import EXACT, before_step, distance, finish, model_bytes, start
@@ -20,10 +22,11 @@ def run_rank(ranks, corpus, directory, overrides, meeting, prepare):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     dist.init_process_group("gloo", f"file://{meeting}", rank=ranks.rank, world_size=ranks.size)
     records.draw_curves = lambda *arguments: None
+    experiment.joined = lambda device: nullcontext((ranks, torch.device(device)))
     if prepare and ranks.rank == 1:
         directory = prepare(directory) or directory
     try:
-        corpus.fit(directory, *overrides, ranks=ranks)
+        corpus.fit(directory, *overrides)
     except Stopped as stopped:
         sys.exit(128 + stopped.signal)
     except UserError as error:
