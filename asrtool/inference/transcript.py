@@ -42,6 +42,7 @@ class Piece(NamedTuple):
     text: str
     start: float
     end: float
+    channel: int | None = None
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ def fold_case(text: str, turkic: bool = False) -> str:
 def fold_pair(reference: str, hypothesis: str) -> tuple[str, str]:
     """Both in lower case. Where a capital stands for either of two spellings, the other text says which."""
     if not hypothesis.isascii() and reference.isupper() and "ẞ" not in reference:
-        hypothesis = hypothesis.upper()  # capitals spell ß as SS, and ı as I
+        # Capitals spell ß as SS and ı as I, and Turkish ones spell i as İ.
+        hypothesis = (hypothesis.replace("i", "İ") if "İ" in reference else hypothesis).upper()
     both = reference + hypothesis
     if "I" not in both or not _has_turkic_letter(both):
         return _lower(reference), _lower(hypothesis)

@@ -76,7 +76,7 @@ DURATIONS = {"transducer": HEADS["transducer_lstm"]["transducer"] | {"durations"
 def test_words_are_the_texts_in_order_and_inside_the_audio(heads, options):
     model = {"subsampler": SUBSAMPLERS["conv2d"], "encoder": ENCODERS["conformer"], **heads}
     settings = {"features": {"bins": 20}, "tokens": {"kind": "word"}, "model": model}
-    config = parse_config(SystemConfig, settings | {"decode": {"beam": 2, **options}}, "test")
+    config = parse_config(SystemConfig, settings | {"decode": {"beam": 2, "vad": False, **options}}, "test")
     tokenizer = build_tokenizer(config.tokens, ["a bb ccc"])
     torch.manual_seed(0)
     recognizer = Recognizer(System(config, tokenizer, Model(config.model, 20, tokenizer.vocabulary).eval()))

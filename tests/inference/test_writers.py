@@ -77,7 +77,10 @@ def test_a_model_without_word_times_shares_each_pieces_time(capsys):
     assert capsys.readouterr().out == 'u 2 3.000 2.000 a\nu 2 5.000 3.000 "b\n'
     Output("json", None).publish([result])
     [found] = json.loads(capsys.readouterr().out)
-    assert (found["pieces"], found["words"]) == ([{"text": 'a "b', "start": 3, "end": 8}], None)
+    assert (found["pieces"], found["words"]) == (
+        [{"text": 'a "b', "start": 3, "end": 8, "channel": None}],
+        None,
+    )
 
 
 def test_each_recording_gets_its_own_subtitles_inside_the_folder(tmp_path):

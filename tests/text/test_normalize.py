@@ -11,7 +11,7 @@ from asrtool.text.normalize import bare_words, caseless, drop_punctuation, fold_
         ("IŞIK İzmir", "Işık izmir"),
         ("Instagram'ı Iğdır", "instagram'ı ığdır"),
         ("I met Yıldız In Iaşi", "i met yıldız in iaşi"),
-        ("STRASSE IŞIK", "Straße ışık"),
+        ("STRASSE IŞIK İZMİR", "Straße ışık İzmir"),
     ],
 )
 def test_texts_that_differ_in_case_alone_fold_alike(reference, hypothesis):
