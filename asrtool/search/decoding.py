@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from asrtool.errors import UserError
-from asrtool.lm.neural import NeuralLm
 from asrtool.models.model import Model
 from asrtool.models.prompt import PromptedDecoder
 from asrtool.search.beam import Hypothesis, Scorer, Weighted, beam_search, score_transcripts, shortlist_size
@@ -15,16 +15,15 @@ from asrtool.search.ctc import CtcPrefixScorer, greedy_ctc
 from asrtool.search.fusion import NO_FUSION, Fusion
 from asrtool.search.hotwords import CANDIDATES
 from asrtool.search.options import DecodeConfig
+from asrtool.search.rescoring import RESCORED, Member, has_second_pass, second_pass
 from asrtool.search.surprise import ExcessSurprise
 from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
-from asrtool.search.words import Pruning, ScoredTokens, WordSearch
+from asrtool.search.words import Pruning, WordSearch
 from asrtool.tensors import Padded, pad
 
-RESCORED = 50  # of the word search's transcripts
 DECODER_HOTWORD_SHARE = 0.6  # of the boost, for a decoder alone, which is not bound to account for each frame
 
 Lists = list[list[Hypothesis]]  # each utterance's hypotheses, best first
-Member = tuple[Model, Padded]  # a model of an ensemble, and its encoder's output
 
 
 def search_weights(model: Model, config: DecodeConfig, ensemble: Sequence[Model] = ()) -> dict[str, float]:
@@ -69,52 +68,16 @@ def _word_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion
     """The first model's CTC head makes the lists. The other heads and a token-level LM rescore them."""
     model, encoded = members[0]
     assert model.ctc
-    second_pass = len(members) > 1 or len(config.head_weights(model)) > 1 or fusion.token_lm is not None
-    listed = config.model_copy(update={"nbest": max(config.nbest, RESCORED)}) if second_pass else config
+    rescores = has_second_pass(model, config, fusion)
+    listed = config.model_copy(update={"nbest": max(config.nbest, RESCORED)}) if rescores else config
     hotwords = fusion.hotwords and fusion.hotwords.to(torch.device("cpu"))
     words = WordSearch(fusion.lexicon, listed, Pruning.for_beam(config.beam), hotwords)
     found = words.finish(words.feed(words.start(len(encoded.lengths)), model.ctc(encoded)))
     lists = [[Hypothesis(each.tokens, each.score) for each in transcripts] for transcripts in found]
-    if not second_pass:
+    if not rescores:
         return lists
-    scores = [
-        _second_pass(members, row, transcripts, config, fusion) for row, transcripts in enumerate(found)
-    ]
-    return _rank(lists, torch.cat(scores).tolist())
-
-
-def _second_pass(
-    members: Sequence[Member], row: int, found: list[ScoredTokens], config: DecodeConfig, fusion: Fusion
-) -> Tensor:
-    """The full scores of one utterance's transcripts."""
-    tokenizer, device = fusion.lexicon.lm.tokenizer, members[0][0].device
-    # Decoders and language models know a text only in the tokens that they were trained on.
-    spelt = (tokenizer.encode(tokenizer.decode(each.tokens)) for each in found)
-    targets = pad([torch.tensor(tokens, dtype=torch.long) for tokens in spelt]).to(device)
-    acoustic, lm, scores = torch.tensor([each[1:] for each in found], device=device).T
-    for place, (model, encoded) in enumerate(members):
-        frames = encoded.values[row, : encoded.lengths[row]]
-        repeated = Padded(frames.expand(len(found), -1, -1), encoded.lengths[row].expand(len(found)))
-        for name, weight in config.head_weights(model).items():
-            first_pass = place == 0 and name == "ctc"
-            log_probs = acoustic if first_pass else _log_probs(model, name, repeated, targets)
-            scores += weight / len(members) * log_probs
-    if fusion.token_lm is not None:
-        by_tokens = _lm_log_probs(fusion.token_lm, repeated, targets, tokenizer.vocabulary.end)
-        lm = torch.lerp(lm, config.lm_weight * by_tokens, config.token_lm_share)
-    return scores + lm
-
-
-def _lm_log_probs(lm: Scorer, encoded: Padded, targets: Padded, end: int) -> Tensor:
-    """[B]. A neural model reads all the tokens at once."""
-    return -lm.losses(targets) if isinstance(lm, NeuralLm) else score_transcripts(lm, encoded, targets, end)
-
-
-def _log_probs(model: Model, name: str, encoded: Padded, targets: Padded) -> Tensor:
-    """[B]: what one head makes of each transcript."""
-    if model.decoder and name == "decoder":
-        return -model.decoder.loss(encoded, targets, smooth=False)
-    return -getattr(model, name).loss(encoded, targets)
+    scores = (second_pass(members, row, own, config, fusion) for row, own in enumerate(found))
+    return _rank(lists, list(chain.from_iterable(scores)))
 
 
 def _label_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Lists:

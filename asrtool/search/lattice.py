@@ -33,11 +33,12 @@ class Lattice:
         self._detours = Detours(*map(np.concatenate, zip(*detours, strict=True))) if detours else None
 
     def paths(self, ends: np.ndarray, parts: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-        """The tokens and the score's parts of each path to these last steps, in the order of the parts' sums.
+        """The tokens and the score's parts of each path to the steps in `ends`, best first.
 
-        Any path is a better one with one more detour, before those that the better one has.
+        Each path that is given leads to worse ones, which take one more detour before all of its own.
         """
         order = count()
+        # A path waits as its last step before the detours, and the tokens after that.
         waiting: list[tuple[float, int, int, tuple[int, ...], np.ndarray]] = [
             (-total, next(order), step, (), row)
             for total, step, row in zip(parts.sum(1).tolist(), ends.tolist(), parts, strict=True)

@@ -8,18 +8,26 @@ rows of flat arrays, on the CPU, so that an easy frame costs little. The V token
 import math
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 
-from asrtool.lm.lexicon import HASH_FACTOR, Lexicon, Prefixes
+from asrtool.lm.lexicon import Lexicon, Prefixes
 from asrtool.search.hotwords import START, HotwordScorer
 from asrtool.search.lattice import NOTHING, Detours, Lattice, Steps
 from asrtool.search.options import DecodeConfig
+from asrtool.search.rows import (
+    first_alike,
+    greatest_of,
+    hash_rows,
+    join_ranges,
+    lags_of,
+    map_columns,
+    ranks_of,
+)
 from asrtool.tensors import Padded
 
-UTTERANCE_BITS = 16  # of a 64-bit sort key
 PATHS_A_RESULT = 4  # are tried for an n-best list, since many paths have the same text
 
 
@@ -65,7 +73,7 @@ class _Hypotheses(NamedTuple):
     prefixes: Prefixes
 
     def take(self, rows: np.ndarray) -> "_Hypotheses":
-        return _map_columns(lambda column: column[rows], self)
+        return map_columns(lambda column: column[rows], self)
 
 
 class WordSearchState(NamedTuple):
@@ -106,26 +114,27 @@ class WordSearch:
         live, waiting, steps, detours = state.hypotheses, [], list(state.steps), list(state.detours)
         step_count = sum(len(frame.token) for frame in steps)
         for frame in range(lengths.max()):
-            if frame in lengths:
+            if frame in lengths:  # some utterances have no more frames
                 ended = lengths[live.utterance] == frame
                 waiting.append(live.take(ended))
                 live = live.take(~ended)
             candidates, written = self._extend(live, values[:, frame])
             kept, losers, winners = self._prune(candidates)
             if self.config.nbest > 1:
-                changes = self._parts(candidates.take(losers)) - self._parts(candidates.take(kept[winners]))
+                parts = np.stack(self._parts(candidates), 1)
+                changes = parts[losers] - parts[kept[winners]]
                 detours.append(
                     Detours(step_count + winners, candidates.step[losers], written[losers], changes)
                 )
             steps.append(Steps(candidates.step[kept].astype(np.int32), written[kept].astype(np.int32)))
             live = candidates.take(kept)._replace(step=step_count + np.arange(len(kept)))
             step_count += len(kept)
-        every = _map_columns(lambda *columns: np.concatenate(columns), live, *waiting)
+        every = map_columns(lambda *columns: np.concatenate(columns), live, *waiting)
         return WordSearchState(state.batch, every, tuple(steps), tuple(detours))
 
     def finish(self, state: WordSearchState) -> list[list[ScoredTokens]]:
         """Each utterance's `nbest` transcripts, best first, if its audio ends here."""
-        ended = _map_columns(np.copy, state.hypotheses)
+        ended = map_columns(np.copy, state.hypotheses)
         ended = ended._replace(prefixes=self.lexicon.finish(ended.prefixes))
         end = self.lexicon.lm.tokenizer.vocabulary.end
         self._read_hotwords(ended, np.arange(len(ended.step)), np.full(len(ended.step), end))
@@ -134,7 +143,7 @@ class WordSearch:
         return [self._best(lattice, ended.take(ended.utterance == index)) for index in range(state.batch)]
 
     def _extend(self, live: _Hypotheses, frame: np.ndarray) -> tuple[_Hypotheses, np.ndarray]:
-        """Each hypothesis with each likely token of the frame [B, V]; and the token, if it is written."""
+        """Each hypothesis with each likely token of the frame [B, V], and the token where it is written."""
         rows, readings = self._worth_trying(live, frame)
         candidates = live.take(rows)
         tokens = self.lexicon.tokens[readings]
@@ -161,10 +170,10 @@ class WordSearch:
         limits = np.partition(lags, last)[:, last, None].clip(max=pruning.token_margin)
         owners, readings = np.nonzero(lags <= limits)
         counts = np.bincount(owners, minlength=len(frame))
-        rows, choices = _ranges((counts.cumsum() - counts)[utterance], counts[utterance])
+        rows, choices = join_ranges((counts.cumsum() - counts)[utterance], counts[utterance])
 
-        behind = _lags(utterance, self._scores(live))
-        worst = _greatest(utterance, behind)
+        behind = lags_of(utterance, self._scores(live))
+        worst = greatest_of(utterance, behind)
         full = np.bincount(utterance)[utterance] >= self.config.beam
         room = np.where(full, worst + pruning.slack, np.inf).clip(max=pruning.margin) - behind
         hopeful = np.flatnonzero(lags[owners, readings][choices] <= room[rows])
@@ -172,9 +181,8 @@ class WordSearch:
 
     def _read_hotwords(self, hypotheses: _Hypotheses, rows: np.ndarray, tokens: np.ndarray) -> None:
         if self.hotwords:
-            nodes, bonuses = self.hotwords.read(
-                *map(torch.from_numpy, (hypotheses.hotword_node[rows], tokens))
-            )
+            before = torch.from_numpy(hypotheses.hotword_node[rows])
+            nodes, bonuses = self.hotwords.read(before, torch.from_numpy(tokens))
             hypotheses.hotword_node[rows] = nodes.numpy()
             hypotheses.bonus[rows] += self.config.hotword_boost * bonuses.numpy()
 
@@ -183,92 +191,44 @@ class WordSearch:
         utterance, prefixes = candidates.utterance, candidates.prefixes
         moment = utterance, candidates.last, candidates.hotword_node
         rows = self._merge(candidates, *moment, prefixes.text)
-        best = places = np.arange(len(rows))  # of the rows with each one's future
+        winners = places = np.arange(len(rows))
         if self.pruning.recombine:
             future = *moment, prefixes.context, prefixes.node
-            best = _first_alike(_key(*(column[rows] for column in future)))
-        leads = best == places
-        leaders = np.flatnonzero(leads)
-        owners = utterance[rows[leaders]]
-        leads[leaders[np.arange(len(leaders)) - np.searchsorted(owners, owners) >= self.config.beam]] = False
-        losers = np.flatnonzero(leads[best] & ~leads)
-        losers = losers[np.argsort(best[losers], kind="stable")]
-        return rows[leads], rows[losers], (leads.cumsum() - 1)[best[losers]]
+            winners = first_alike(hash_rows(*(column[rows] for column in future)))
+        kept = winners == places
+        kept[kept] = ranks_of(utterance[rows[kept]]) < self.config.beam
+        losers = np.flatnonzero(kept[winners] & ~kept)
+        losers = losers[np.argsort(winners[losers], kind="stable")]
+        return rows[kept], rows[losers], (kept.cumsum() - 1)[winners[losers]]
 
     def _merge(self, hypotheses: _Hypotheses, *columns: np.ndarray) -> np.ndarray:
         """The best row of those alike in these columns, which gets the others' probability too, in place.
 
         They come by utterance and then best first, without those beyond the margin.
         """
-        lags = _lags(hypotheses.utterance, self._scores(hypotheses))
+        lags = lags_of(hypotheses.utterance, self._scores(hypotheses))
         rows = np.flatnonzero(lags < self.pruning.margin)
         rows = rows[np.argsort(lags[rows], kind="stable")]
-        first, lags = _first_alike(_key(*(column[rows] for column in columns))), lags[rows]
+        first, lags = first_alike(hash_rows(*(column[rows] for column in columns))), lags[rows]
         kept = first == np.arange(len(rows))
         rows, gains = rows[kept], np.log(np.bincount(first, np.exp(lags[first] - lags), len(rows))[kept])
         hypotheses.acoustic[rows] += gains
         return rows[np.lexsort((lags[kept] - gains, hypotheses.utterance[rows]))]
 
     def _scores(self, hypotheses: _Hypotheses) -> np.ndarray:
-        acoustic, lm, bonus = self._part_columns(hypotheses)
+        acoustic, lm, bonus = self._parts(hypotheses)
         return acoustic + lm + bonus
 
-    def _part_columns(self, hypotheses: _Hypotheses) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _parts(self, hypotheses: _Hypotheses) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The parts of the score, as in `ScoredTokens`."""
         lm = self.config.lm_weight * self.lexicon.estimate(hypotheses.prefixes)
         return hypotheses.acoustic, lm, hypotheses.bonus + self.config.word_bonus * hypotheses.prefixes.words
 
-    def _parts(self, hypotheses: _Hypotheses) -> np.ndarray:
-        return np.stack(self._part_columns(hypotheses), 1)
-
     def _best(self, lattice: Lattice, ended: _Hypotheses) -> list[ScoredTokens]:
         found: dict[str, ScoredTokens] = {}
-        paths = lattice.paths(ended.step, self._parts(ended))
+        paths = lattice.paths(ended.step, np.stack(self._parts(ended), 1))
         for tokens, parts in islice(paths, PATHS_A_RESULT * self.config.nbest):
             found.setdefault(self.lexicon.lm.tokenizer.decode(tokens), ScoredTokens(tokens, *parts.tolist()))
             if len(found) == self.config.nbest:
                 break
         return list(found.values())
-
-
-def _map_columns(function: Any, *tables: Any) -> Any:
-    """Apply `function` to the matching arrays of nested named tuples."""
-    if isinstance(tables[0], np.ndarray):
-        return function(*tables)
-    return tables[0]._make(_map_columns(function, *columns) for columns in zip(*tables, strict=True))
-
-
-def _ranges(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers in some ranges, end to end: which range each is in, and the number."""
-    ranges = np.repeat(np.arange(len(counts)), counts)
-    return ranges, np.arange(len(ranges)) + (firsts + counts - counts.cumsum())[ranges]
-
-
-def _greatest(utterance: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row, the greatest value that its utterance has."""
-    greatest = np.full(utterance.max(initial=0) + 1, -np.inf)
-    np.maximum.at(greatest, utterance, values)
-    return greatest[utterance]
-
-
-def _lags(utterance: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return _greatest(utterance, scores) - scores
-
-
-def _key(utterance: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """A hash of each row. The utterance has bits of its own, so that no result depends on the batch."""
-    key = np.zeros(len(utterance), np.uint64)
-    for column in columns:
-        key = (key ^ (key >> np.uint64(32)) ^ column.astype(np.uint64)) * np.uint64(HASH_FACTOR)
-    return key >> np.uint64(UTTERANCE_BITS) | utterance.astype(np.uint64) << np.uint64(64 - UTTERANCE_BITS)
-
-
-def _first_alike(keys: np.ndarray) -> np.ndarray:
-    """For each key, the first place that has it."""
-    order = np.argsort(keys)
-    ordered = keys[order]
-    starts = np.ones(len(keys), bool)
-    starts[1:] = ordered[1:] != ordered[:-1]
-    first = np.empty_like(order)
-    first[order] = np.minimum.reduceat(order, np.flatnonzero(starts))[starts.cumsum() - 1]
-    return first

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from asrtool.errors import UserError
 from asrtool.lm.build import NgramConfig, write_ngrams
+from asrtool.lm.neural import LstmLmConfig, NeuralLm, NeuralLmConfig
 from asrtool.search.decoding import search
 from asrtool.search.fusion import FusionLoader, tunable_weights, with_search_defaults
 from asrtool.search.options import DecodeConfig
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.usefixtures("no_grad")
 SENTENCES = ["A AB B", "BA A", "AB AB BAB A", "B B BA"]
 LETTERS = build_tokenizer(UnitConfig(), SENTENCES)
 PIECES = tokenizer_of_pieces([*RESERVED, "▁a", "▁", "b", "a", "ab", "▁B", ",▁b"])[1]
+TINY = UnitTokenizer(UnitConfig(), [*RESERVED, "A", "B"])  # the vocabulary of the tiny models
 WIDE = DecodeConfig(beam=20_000, nbest=5, lm_weight=0.8, word_bonus=0.6, prior_share=0)
 
 
@@ -195,9 +197,10 @@ def test_frames_that_are_not_numbers_cost_only_their_utterance(load):
     log_probs.values[0, 2] = math.nan
     assert run(fusion, log_probs) == [[], *run(fusion, alone(log_probs, 1))]
     assert run(fusion, alone(log_probs, 0)) == [[]]
-
-
-TINY = UnitTokenizer(UnitConfig(), [*RESERVED, "A", "B"])  # the vocabulary of the tiny models
+    encoded = random_frames([4, 3], 8)
+    encoded.values[0] = math.nan
+    lists = search(tiny_model("ctc", "transformer"), encoded, DecodeConfig(), load(TINY)[0])
+    assert list(map(len, lists)) == [0, 1]
 
 
 @pytest.mark.parametrize("heads", ["ctc", "ctc+transformer", "ctc+transducer_lstm", "ctc ctc+rnn_add"])
@@ -208,7 +211,9 @@ def test_other_heads_and_a_token_lm_rescore_the_list(load, tmp_path, heads):
         for n, names in enumerate(heads.split())
     ]
     both, _ = load(TINY, more=[tmp_path / "tokens.arpa"])
-    fusion = dataclasses.replace(both, ensemble=tuple(model for model, _ in members[1:]))
+    neural = NeuralLm(NeuralLmConfig(model=LstmLmConfig(dim=8)), TINY.vocabulary).eval()
+    token_lm = neural if heads == "ctc" else both.token_lm
+    fusion = dataclasses.replace(both, token_lm=token_lm, ensemble=tuple(model for model, _ in members[1:]))
     config = WIDE.model_copy(update={"token_lm_share": 0.25, "nbest": 50})
     lists = search(*members[0], config, fusion, [encoded for _, encoded in members[1:]])
     for row, first_pass in enumerate(run(fusion, members[0][0].ctc(members[0][1]), config)):
@@ -222,6 +227,16 @@ def test_other_heads_and_a_token_lm_rescore_the_list(load, tmp_path, heads):
                 scores += weight / len(members) * exact_scores(model, name, alone(encoded, row), transcripts)
         expected = sorted(zip(scores.tolist(), transcripts, strict=True), reverse=True)
         assert [(pytest.approx(h.score, abs=2e-2), h.tokens) for h in lists[row][:5]] == expected[:5]
+
+
+def test_a_tokens_prior_is_its_share_of_the_words_in_any_case(load):
+    table = {("<s>",): (-99, 0), ("</s>",): (-1, 0), ("AA",): (-1, 0), ("B",): (math.log10(0.2), 0)}
+    priors = dict(zip(LETTERS.pieces, load(LETTERS, table=table)[0].lexicon.token_log_priors, strict=True))
+    assert priors["A"] == pytest.approx(priors["B"]) == math.log(0.9 * 0.5 + 0.1 / 6)
+    assert priors["<space>"] == 0
+    cased = UnitTokenizer(UnitConfig(), [*RESERVED, "a", "b", "B", ","])
+    *_, lower, upper, comma = load(cased, table=table)[0].lexicon.token_log_priors
+    assert lower == upper > -1 and comma == 0
 
 
 def test_the_word_search_has_its_own_defaults_and_weights(load):
