@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from asrtool.lm.ngrams import END, START
-from asrtool.lm.prefix_tree import NO_WORD, OUTSIDE, ROOT, PrefixTree
+from asrtool.lm.prefix_tree import NO_WORD, OUTSIDE, PADDING, ROOT, PrefixTree
 from asrtool.lm.readings import GAP, fold, token_readings
 from asrtool.lm.token_prior import token_log_priors
 from asrtool.lm.words import SPECIAL, WordLm, letter_log_prob
@@ -44,7 +44,7 @@ class _Parts(NamedTuple):
     @classmethod
     def of(cls, parts: Sequence[bytes], symbol_of: np.ndarray) -> Self:
         lengths = np.array(list(map(len, parts)))
-        symbols = np.zeros((lengths.max(), len(parts)), np.uint8)
+        symbols = np.full((lengths.max(), len(parts)), PADDING, np.uint8)
         symbols.T[np.arange(len(symbols)) < lengths[:, None]] = symbol_of[list(b"".join(parts))]
         letters = np.array([sum(byte & 0xC0 != 0x80 for byte in part) for part in parts])
         powers = [pow(HASH_FACTOR, place, 2**64) for place in range(len(symbols) + 1)]
@@ -67,7 +67,7 @@ class Lexicon:
 
         pairs = dict.fromkeys(token_readings(lm.tokenizer, set("".join(words))))
         tokens, readings = zip(*pairs, strict=True)
-        self.tokens = np.array(tokens)  # [R]
+        self.tokens, self.distinct_tokens = np.array(tokens), np.unique(tokens)  # the first is [R]
         self._is_later = np.diff(tokens, prepend=-1) == 0  # [R]: another reading of its token comes first
         self._adds_gap = np.array([text[:1] == GAP and (token, text[1:]) in pairs for token, text in pairs])
         spellings, writable = [word.encode() for word in words], bytes(set(b"".join(readings)))
@@ -92,11 +92,11 @@ class Lexicon:
     def read(self, prefixes: Prefixes, rows: np.ndarray, readings: np.ndarray) -> None:
         """Add a reading to each of these rows, in place."""
         parts, left = self._first_part[readings], self._gaps[readings]
-        while len(rows):
-            self._spell(prefixes, rows, parts)
-            more = np.flatnonzero(left)
+        self._spell(prefixes, rows, parts)
+        while len(more := left.nonzero()[0]):
             rows, parts, left = rows[more], parts[more] + 1, left[more] - 1
             self._end_words(prefixes, rows)
+            self._spell(prefixes, rows, parts)
 
     def finish(self, prefixes: Prefixes) -> Prefixes:
         """The texts as whole sentences."""
@@ -114,17 +114,16 @@ class Lexicon:
         )
 
     def _spell(self, prefixes: Prefixes, rows: np.ndarray, parts: np.ndarray) -> None:
-        written = np.flatnonzero(self._parts.lengths[parts])
+        table = self._parts
+        written = table.lengths[parts].nonzero()[0]
+        if not len(written):
+            return
         rows, parts = rows[written], parts[written]
-        prefixes.text[rows] = prefixes.text[rows] * self._parts.shifts[parts] + self._parts.hashes[parts]
-        prefixes.letters[rows] += self._parts.letters[parts]
-        prefixes.words[rows] += prefixes.node[rows] == ROOT
-        for place, symbols in enumerate(self._parts.symbols, 1):
-            if not len(rows):
-                break
-            prefixes.node[rows] = self._tree.children[prefixes.node[rows], symbols[parts]]
-            longer = np.flatnonzero(self._parts.lengths[parts] > place)
-            rows, parts = rows[longer], parts[longer]
+        nodes, longest = prefixes.node[rows], table.lengths[parts].max()
+        prefixes.node[rows] = self._tree.walk(nodes, table.symbols[:longest].take(parts, 1))
+        prefixes.words[rows] += nodes == ROOT
+        prefixes.letters[rows] += table.letters[parts]
+        prefixes.text[rows] = prefixes.text[rows] * table.shifts[parts] + table.hashes[parts]
 
     def _end_words(self, prefixes: Prefixes, rows: np.ndarray) -> None:
         rows = rows[prefixes.node[rows] != ROOT]

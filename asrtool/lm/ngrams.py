@@ -77,19 +77,20 @@ class Ngrams:
     def find(self, contexts: np.ndarray, words: np.ndarray) -> np.ndarray:
         """The node of each context followed by its word, or ROOT where the model has none."""
         keys, wanted = self.nodes.keys, self.key(contexts, words)
-        places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        places = keys.searchsorted(wanted, "right") - 1  # never below 0, as the root's key is the least
         return np.where(keys[places] == wanted, places, ROOT)
 
     def follow(self, contexts: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The longest n-gram that each word ends after its context, and the word's log-probability."""
-        found, log_probs = np.zeros(len(words), np.int64), np.zeros(len(words))
+        found, log_probs = words.astype(np.int64) + 1, np.zeros(len(words))  # unless a longer one is listed
         pending = np.arange(len(words))
-        while len(pending):
-            found[pending] = self.find(contexts, words[pending])
-            missed = found[pending] == ROOT
-            pending, contexts = pending[missed], contexts[missed]
-            log_probs[pending] += self.nodes.backoffs[contexts]
-            contexts = self.nodes.suffixes[contexts]
+        while len(longer := contexts.nonzero()[0]):
+            pending, contexts = pending[longer], contexts[longer]
+            nodes = self.find(contexts, words[pending])
+            listed = nodes != ROOT
+            found[pending[listed]] = nodes[listed]
+            log_probs[pending] += self.nodes.backoffs[contexts] * ~listed
+            contexts = np.where(listed, ROOT, self.nodes.suffixes[contexts])
         return found, log_probs + self.nodes.log_probs[found]
 
     def as_context(self, nodes: np.ndarray) -> np.ndarray:

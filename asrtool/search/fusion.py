@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 
+from asrtool.config import Settings
 from asrtool.errors import UserError, name_some
 from asrtool.lm import WordLm, load_lm
 from asrtool.lm.lexicon import Lexicon
@@ -22,8 +23,9 @@ from asrtool.text.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
 
-WORD_SEARCH_BEAM = 200
+WORD_SEARCH_BEAM = 80
 WORD_SEARCH_LM_WEIGHT = 0.7
+WORD_SEARCH_CTC_WEIGHT = 0.7  # with more of a say, a decoder picks the transcripts that leave words out
 PRETRAINED_LM_WEIGHT = 0.1  # such a model knows the language better than most n-gram models do
 
 
@@ -104,11 +106,13 @@ def with_search_defaults(model: Model, stored: DecodeConfig, fusion: Fusion) -> 
     if not fusion.searches_words(model, stored):
         return stored
     assert fusion.word_lm
-    lm_weight = stored.lm_weight
-    if lm_weight == DecodeConfig().lm_weight:
+    fitted: Settings = {"beam": max(stored.beam, WORD_SEARCH_BEAM)}
+    if stored.lm_weight == DecodeConfig().lm_weight:
         pretrained = isinstance(fusion.word_lm.tokenizer, ImportedTokenizer)
-        lm_weight = PRETRAINED_LM_WEIGHT if pretrained else WORD_SEARCH_LM_WEIGHT
-    return stored.model_copy(update={"beam": max(stored.beam, WORD_SEARCH_BEAM), "lm_weight": lm_weight})
+        fitted["lm_weight"] = PRETRAINED_LM_WEIGHT if pretrained else WORD_SEARCH_LM_WEIGHT
+    if stored.ctc_weight is None and (model.decoder or model.transducer):
+        fitted["ctc_weight"] = WORD_SEARCH_CTC_WEIGHT
+    return stored.model_copy(update=fitted)
 
 
 class Tunable(NamedTuple):

@@ -2,7 +2,7 @@
 
 A hypothesis is a text, and the token or blank that its paths have in the latest frame. Its acoustic score is
 the sum over those paths, in any division of the text into tokens. The hypotheses of all B utterances are the
-rows of flat arrays, on the CPU, so that an easy frame costs little. The V tokens have R readings.
+rows of flat arrays, on the CPU, so that an easy frame costs little.
 """
 
 import math
@@ -36,18 +36,17 @@ class Pruning(NamedTuple):
 
     margin: float  # by which a hypothesis may trail the best
     token_margin: float  # by which a token may trail its frame's best
-    readings: int  # of tokens: the most that are tried in a frame
-    slack: float  # by which a candidate may trail the worst of a full beam before its word is scored
+    tokens: int  # the most that are tried in a frame
     recombine: bool  # keep only the best of the hypotheses whose futures will score alike
 
     @classmethod
     def for_beam(cls, beam: int) -> Self:
         """A wider beam gains nothing unless the other bounds widen with it."""
         width = max(math.log(beam), 4)
-        return cls(3 * width, 2 * width, round(6 * width), slack=1, recombine=True)
+        return cls(2.5 * width, 1.5 * width, round(3.5 * width), recombine=True)
 
 
-NO_PRUNING = Pruning(math.inf, math.inf, 2**31, math.inf, recombine=False)
+NO_PRUNING = Pruning(math.inf, math.inf, 2**31, recombine=False)
 
 
 class ScoredTokens(NamedTuple):
@@ -164,19 +163,20 @@ class WordSearch:
     def _worth_trying(self, live: _Hypotheses, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a row and a reading that could stay in the beam."""
         pruning, utterance = self.pruning, live.utterance
-        log_probs = frame[:, self.lexicon.tokens]  # [B, R]
-        lags = log_probs.max(1, keepdims=True) - log_probs
-        last = min(pruning.readings, lags.shape[1]) - 1
-        limits = np.partition(lags, last)[:, last, None].clip(max=pruning.token_margin)
-        owners, readings = np.nonzero(lags <= limits)
+        log_probs = frame[:, self.lexicon.distinct_tokens]
+        count = min(pruning.tokens, log_probs.shape[1])
+        best = log_probs.max(1, keepdims=True)
+        floor = np.maximum(np.partition(log_probs, -count)[:, -count, None], best - pruning.token_margin)
+        owners, readings = np.nonzero((frame >= floor)[:, self.lexicon.tokens])
+        lags = best[owners, 0] - frame[owners, self.lexicon.tokens[readings]]
         counts = np.bincount(owners, minlength=len(frame))
         rows, choices = join_ranges((counts.cumsum() - counts)[utterance], counts[utterance])
 
+        # A full beam has room only for what trails the best by no more than its worst does.
         behind = lags_of(utterance, self._scores(live))
-        worst = greatest_of(utterance, behind)
         full = np.bincount(utterance)[utterance] >= self.config.beam
-        room = np.where(full, worst + pruning.slack, np.inf).clip(max=pruning.margin) - behind
-        hopeful = np.flatnonzero(lags[owners, readings][choices] <= room[rows])
+        room = np.where(full, greatest_of(utterance, behind), pruning.margin) - behind
+        hopeful = np.flatnonzero(lags[choices] <= room[rows])
         return rows[hopeful], readings[choices[hopeful]]
 
     def _read_hotwords(self, hypotheses: _Hypotheses, rows: np.ndarray, tokens: np.ndarray) -> None:

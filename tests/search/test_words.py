@@ -152,9 +152,9 @@ def test_the_lattice_gives_back_what_recombination_dropped(load):
         clear_frames(LETTERS, *frames),
         WIDE.model_copy(update={"nbest": 20, "lm_weight": 0.2}),
     )
-    (exact,) = run(fusion, log_probs, config, Pruning(50, 20, 9, 50, recombine=False))
+    (exact,) = run(fusion, log_probs, config, Pruning(50, 20, 9, recombine=False))
     (found,) = run(
-        fusion, log_probs, config.model_copy(update={"beam": 4}), Pruning(50, 20, 9, 50, recombine=True)
+        fusion, log_probs, config.model_copy(update={"beam": 4}), Pruning(50, 20, 9, recombine=True)
     )
     assert [(each.tokens, pytest.approx(each[1:])) for each in found] == [(e.tokens, e[1:]) for e in exact]
 
@@ -242,7 +242,9 @@ def test_a_tokens_prior_is_its_share_of_the_words_in_any_case(load):
 def test_the_word_search_has_its_own_defaults_and_weights(load):
     ctc, decoder, own = tiny_model("ctc"), tiny_model("transformer"), load(LETTERS)[0]
     fitted = with_search_defaults(ctc, DecodeConfig(), own)
-    assert fitted.beam > 100 and "prior_share" in tunable_weights(ctc, fitted, own)
+    assert fitted.beam > DecodeConfig().beam and fitted.ctc_weight is None
+    assert with_search_defaults(tiny_model("ctc", "transformer"), DecodeConfig(), own).ctc_weight > 0.5
+    assert "prior_share" in tunable_weights(ctc, fitted, own)
     assert with_search_defaults(ctc, DecodeConfig(), load(PIECES)[0]).lm_weight < fitted.lm_weight
     assert with_search_defaults(ctc, DecodeConfig(lm_weight=0.45), own).lm_weight == 0.45
     assert with_search_defaults(decoder, DecodeConfig(), own) == DecodeConfig()
