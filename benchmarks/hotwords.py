@@ -19,7 +19,7 @@ from asrtool.data.datadir import Utterance
 from asrtool.data.tables import read_table
 from asrtool.inference.tuning import EncodedSet
 from asrtool.scoring.rules import Rules
-from asrtool.scoring.scores import Score
+from asrtool.scoring.scores import count_errors
 
 
 def words_of(text: str) -> list[str]:
@@ -49,7 +49,7 @@ def measure(
     def errors(**options: object) -> int:
         heard = encoded.transcribe(recognizer.engine(**options))
         pair = ([" ".join(words_of(text)) for text in side] for side in (encoded.references.values(), heard))
-        return Score("", list(encoded.references), *pair, Rules()).totals.errors
+        return count_errors(*pair, Rules()).errors
 
     print(f"  default search {errors()}, beam {errors(search='beam')}")
     for boost in boosts:

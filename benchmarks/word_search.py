@@ -32,7 +32,7 @@ from asrtool.text.tokens import SPACE
 def own_side(system, matrices, arpa):
     fusion = FusionLoader(system.tokenizer, system.config.tokens.kind, system.model.device).load([arpa])
     config = with_search_defaults(system.model, system.config.decode, fusion)
-    search, texts = WordSearch(fusion.lexicon, config, Pruning.for_beam(config.beam)), {}
+    search, texts = WordSearch(fusion.lexicon, config, Pruning.of(config)), {}
     seconds = [len(matrix) * system.encoder_frame_seconds for matrix in matrices]
     began = time.process_time()
     for batch in sorted_batches(seconds, config.batch_seconds):

@@ -71,7 +71,7 @@ def _word_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion
     rescores = has_second_pass(model, config, fusion)
     listed = config.model_copy(update={"nbest": max(config.nbest, RESCORED)}) if rescores else config
     hotwords = fusion.hotwords and fusion.hotwords.to(torch.device("cpu"))
-    words = WordSearch(fusion.lexicon, listed, Pruning.for_beam(config.beam), hotwords)
+    words = WordSearch(fusion.lexicon, listed, Pruning.of(config), hotwords)
     found = words.finish(words.feed(words.start(len(encoded.lengths)), model.ctc(encoded)))
     lists = [[Hypothesis(each.tokens, each.score) for each in transcripts] for transcripts in found]
     if not rescores:

@@ -17,6 +17,7 @@ from asrtool.models.model import Model
 from asrtool.search.beam import Scorer
 from asrtool.search.hotwords import HotwordScorer
 from asrtool.search.options import JOINT_CTC_WEIGHT, DecodeConfig
+from asrtool.search.words import USUAL_LM_WEIGHT
 from asrtool.text.imported_tokens import ImportedTokenizer
 from asrtool.text.spelling import Speller
 from asrtool.text.tokens import Tokenizer
@@ -24,7 +25,6 @@ from asrtool.text.tokens import Tokenizer
 log = logging.getLogger(__name__)
 
 WORD_SEARCH_BEAM = 80
-WORD_SEARCH_LM_WEIGHT = 0.7
 WORD_SEARCH_CTC_WEIGHT = 0.7  # with more of a say, a decoder picks the transcripts that leave words out
 PRETRAINED_LM_WEIGHT = 0.1  # such a model knows the language better than most n-gram models do
 
@@ -109,7 +109,7 @@ def with_search_defaults(model: Model, stored: DecodeConfig, fusion: Fusion) -> 
     fitted: Settings = {"beam": max(stored.beam, WORD_SEARCH_BEAM)}
     if stored.lm_weight == DecodeConfig().lm_weight:
         pretrained = isinstance(fusion.word_lm.tokenizer, ImportedTokenizer)
-        fitted["lm_weight"] = PRETRAINED_LM_WEIGHT if pretrained else WORD_SEARCH_LM_WEIGHT
+        fitted["lm_weight"] = PRETRAINED_LM_WEIGHT if pretrained else USUAL_LM_WEIGHT
     if stored.ctc_weight is None and (model.decoder or model.transducer):
         fitted["ctc_weight"] = WORD_SEARCH_CTC_WEIGHT
     return stored.model_copy(update=fitted)

@@ -28,6 +28,7 @@ from asrtool.search.rows import (
 )
 from asrtool.tensors import Padded
 
+USUAL_LM_WEIGHT = 0.7
 PATHS_A_RESULT = 4  # are tried for an n-best list, since many paths have the same text
 
 
@@ -40,10 +41,10 @@ class Pruning(NamedTuple):
     recombine: bool  # keep only the best of the hypotheses whose futures will score alike
 
     @classmethod
-    def for_beam(cls, beam: int) -> Self:
-        """A wider beam gains nothing unless the other bounds widen with it."""
-        width = max(math.log(beam), 4)
-        return cls(2.5 * width, 1.5 * width, round(3.5 * width), recombine=True)
+    def of(cls, config: DecodeConfig) -> Self:
+        """A wider beam gains nothing unless these widen too. A heavier language model overturns more."""
+        width, scale = max(math.log(config.beam), 4), max(config.lm_weight, USUAL_LM_WEIGHT) / USUAL_LM_WEIGHT
+        return cls(2.5 * width * scale, 1.5 * width * scale, round(3.5 * width), recombine=True)
 
 
 NO_PRUNING = Pruning(math.inf, math.inf, 2**31, recombine=False)

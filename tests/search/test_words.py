@@ -55,7 +55,7 @@ def random_log_probs(tokenizer, lengths, seed=0):
 
 
 def run(fusion, log_probs, config=WIDE, pruning=None):
-    words = WordSearch(fusion.lexicon, config, pruning or Pruning.for_beam(config.beam), fusion.hotwords)
+    words = WordSearch(fusion.lexicon, config, pruning or Pruning.of(config), fusion.hotwords)
     return words.finish(words.feed(words.start(len(log_probs.lengths)), log_probs))
 
 
@@ -126,7 +126,7 @@ def with_hotword(load):
 def test_chunks_of_a_batch_give_what_each_utterance_gives_whole_and_alone(with_hotword, chunks, seed):
     config, sizes = DecodeConfig(beam=6, nbest=4), torch.tensor(chunks)
     log_probs = random_log_probs(PIECES, sizes.sum(0).tolist(), seed)
-    words = WordSearch(with_hotword.lexicon, config, Pruning.for_beam(6), with_hotword.hotwords)
+    words = WordSearch(with_hotword.lexicon, config, Pruning.of(config), with_hotword.hotwords)
     state = words.start(3)
     for size, stop in zip(sizes, sizes.cumsum(0), strict=True):
         chunk = pad([row[b - n : b] for row, n, b in zip(log_probs.values, size, stop, strict=True)])
