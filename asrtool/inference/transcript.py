@@ -1,24 +1,12 @@
 """What recognition gives: text, and when it was said. Times are seconds from the start of the recording."""
 
 import heapq
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-# Chinese characters and kana, which are written without spaces. Each counts as a word.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-_WORD = re.compile(rf"[^\w\s]*[{_UNSPACED}][^\w\s]*|[^\s{_UNSPACED}]+")
-_NEEDLESS_SPACE = re.compile(rf"(?<=[{_UNSPACED}\u3001-\u303f\uff01-\uff1f]) (?=[{_UNSPACED}])")
-
-
-def split_words(text: str) -> list[str]:
-    return _WORD.findall(text)
-
-
-def join_words(words: Iterable[str]) -> str:
-    return _NEEDLESS_SPACE.sub("", " ".join(words))
+from asrtool.text.scripts import join_words, split_words  # noqa: F401
 
 
 class Word(NamedTuple):
@@ -53,6 +41,9 @@ class Transcript:
     truncated: bool  # the length limit ended the search, so words may be missing
     pieces: tuple[Piece, ...] = ()  # those that have text
     words: tuple[Word, ...] | None = None  # if they were asked for, and the model has a head that times them
+    # Of a text that was aligned: the parts that are not said, and the speech that it lacks, as heard.
+    unspoken: tuple[Piece, ...] = ()
+    unwritten: tuple[Piece, ...] = ()
 
     def __str__(self) -> str:
         return self.text
@@ -62,17 +53,19 @@ class Transcript:
         """The inverse of `asdict`, also after JSON has turned its tuples into lists."""
         plain = cls(**fields)
         words = None if plain.words is None else tuple(Word(*word) for word in plain.words)
-        return replace(plain, pieces=tuple(Piece(*piece) for piece in plain.pieces), words=words)
+        pieces: dict[str, Any] = {
+            name: tuple(Piece(*piece) for piece in getattr(plain, name))
+            for name in ("pieces", "unspoken", "unwritten")
+        }
+        return replace(plain, words=words, **pieces)
 
     def placed(self, change: Callable[[float], float], channel: int | None) -> "Transcript":
-        """With each time changed, and each word in that channel."""
+        """With its pieces and words at changed times, and in that channel."""
 
         def move(timed: Any) -> Any:
-            return timed._replace(start=change(timed.start), end=change(timed.end))
+            return timed._replace(start=change(timed.start), end=change(timed.end), channel=channel)
 
-        words = (
-            None if self.words is None else tuple(move(word)._replace(channel=channel) for word in self.words)
-        )
+        words = None if self.words is None else tuple(map(move, self.words))
         return replace(self, pieces=tuple(map(move, self.pieces)), words=words)
 
 

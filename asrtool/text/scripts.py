@@ -13,6 +13,8 @@ _WIDE_PUNCTUATION = "\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f\uff61-\uff65"
 # What a mixed error rate counts by characters: also radicals, bopomofo, and Hangul's syllables and letters.
 CJK = HAN_AND_KANA + _WIDE_PUNCTUATION + "\u2e80-\u2fdf\u3100-\u33ff\uac00-\ud7a3\uffa0-\uffdc"
 
+_CLOSING = "\"'”’»)」』"
+
 LONGEST_WORD = 20  # in characters; a longer run of Thai is a phrase
 
 # These patterns are compiled on first use, which most runs never reach.
@@ -48,6 +50,14 @@ def _clusters(phrase: str) -> list[str]:
             clusters.append(cluster)
             start = letter.start()
     return [*clusters, phrase[start:]]
+
+
+def ends_sentence(word: str) -> bool:
+    return word.rstrip(_CLOSING).endswith(tuple(".?!。？！।؟။។"))
+
+
+def ends_clause(word: str) -> bool:
+    return word.rstrip(_CLOSING).endswith(tuple(",;:，、；：،၊"))
 
 
 def display_width(text: str) -> int:
