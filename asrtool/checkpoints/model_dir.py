@@ -1,6 +1,6 @@
 """A model directory: config.yaml, model.safetensors and the tokenizer. It needs nothing outside itself."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,15 +53,11 @@ class System:
 
 
 def save_system(
-    system: System, out: OutputFolder | Path, extras: Mapping[str, bytes | None] | Iterable[Path] = ()
+    system: System, out: OutputFolder | Path, extras: Mapping[str, bytes | None] | None = None
 ) -> None:
     """`extras` are further files, by name; None removes one. Whatever else the folder holds stays."""
-    if isinstance(out, Path):
-        out = OutputFolder(out, "train")
-    if not isinstance(extras, Mapping):
-        extras = {
-            path.name: path.read_bytes() for path in extras if path.is_file() and path.parent != out.path
-        }
+    out = OutputFolder(out, "train") if isinstance(out, Path) else out
+    extras = extras or {}
     # Every default is written out, so a later release's defaults cannot change a stored model.
     settings = {
         key: value for key, value in system.config.settings().items() if key in SystemConfig.model_fields

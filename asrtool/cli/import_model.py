@@ -22,8 +22,9 @@ def import_model(
     """Write a Parakeet, Whisper or ESPnet2 model as an ordinary model directory."""
     from asrtool.checkpoints.model_dir import MODEL_FILES, OWN_LM, TUNED, save_system
     from asrtool.checkpoints.sources import files_of, load_model, locate
+    from asrtool.data.digests import TRAINED_ON
 
-    path, extras = locate(source), (OWN_LM, TUNED)
+    path, extras = locate(source), (OWN_LM, TUNED, TRAINED_ON)
     folder = OutputFolder(out, "import", overwrite, inputs=files_of(path))
     folder.check([*MODEL_FILES, *extras])
     contents = {name: (path / name).read_bytes() if (path / name).is_file() else None for name in extras}

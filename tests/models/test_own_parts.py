@@ -7,6 +7,7 @@ import shutil
 import sys
 
 import pytest
+import torch
 
 from asrtool import Recognizer, UserError
 from asrtool.checkpoints.sources import load_model
@@ -78,11 +79,20 @@ def test_own_parts_train_save_load_shard_and_decode(own_model, small_corpus, com
     assert asrtool(*decode, "--nj", 2).stdout == whole
 
 
-def test_an_own_attention_trains_and_decodes(small_corpus, command, tmp_path):
-    model = small_corpus.fit(tmp_path, *OWN_ATTENTION, "train.epochs=1")
+def test_an_own_attention_trains_resumes_and_decodes(small_corpus, command, tmp_path):
+    for epochs in (1, 2):
+        model = small_corpus.fit(tmp_path, *OWN_ATTENTION, f"train.epochs={epochs}")
     assert len(command("decode", model, small_corpus.dev, "--trust-code").splitlines()) == 7
     with pytest.raises(UserError, match=r"model\.decoder\.attention\.kind names the Python code"):
         Recognizer.load(model)
+
+
+def test_init_copies_all_of_a_layer_named_embedding(own_model, small_corpus, command, tmp_path):
+    settings = [*OWN, "tokens.kind=char", "train.epochs=1", "train.freeze=subsampler"]
+    command("train", *small_corpus.arguments(tmp_path, *settings), "--init", own_model, "--trust-code")
+    before, after = (load_model(x, trust_code=True).model for x in (own_model, tmp_path / "model"))
+    assert before.vocabulary != after.vocabulary
+    assert torch.equal(before.subsampler.embedding.weight, after.subsampler.embedding.weight)
 
 
 @pytest.mark.parametrize(
