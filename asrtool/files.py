@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import os
-import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -22,7 +21,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if any(left.iterdir()):  # an empty one may be too new to be locked yet
                 shutil.rmtree(left)
-    scratch = parent / f".asrtool-{secrets.token_hex(6)}.partial"
+    scratch = parent / f".asrtool-{os.urandom(6).hex()}.partial"
     try:
         scratch.mkdir(parents=True)
         with _opened(scratch) as descriptor:

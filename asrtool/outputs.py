@@ -50,8 +50,8 @@ class OutputFolder:
         for path in (self.path / name for name in present):
             if path.resolve() in inputs:
                 raise UserError(f"{path}: this is an input, which is never changed; choose another output")
-            if path.is_dir():
-                raise UserError(f"{path}: this is a folder, where a file would go; choose another output")
+            if path.is_dir() or path.is_char_device() or path.is_fifo():
+                raise UserError(f"{path}: this is a folder or a device, not a file; choose another output")
         if self.overwrite:
             return
         owned = set(self.owned(present))

@@ -18,7 +18,7 @@ _OPENINGS = {
     "tune": rb"((search|beam|ctc_weight|lm_weight): [\w.]+\n)*penalty: [\d.-]+\n",
 }
 STARTING_SECONDS = 30  # that a recipe may take to start its next program
-SLOWEST_WRITING = 2e6  # bytes of the witness in a second, while the files beside it are written
+SLOWEST_WRITING = 2e6  # bytes in a second
 
 
 class _Layout(NamedTuple):
@@ -29,7 +29,7 @@ class _Layout(NamedTuple):
 
 _TABLES = r"text|segments|spk2utt|utt2(spk|dur|speed|num_frames)|(wav|feats)\.scp|features\.yaml"
 _SCORES = r"summary\.(txt|json)|(speakers|utterances|errors)\.csv|alignments\.txt|report\.html"
-_LOGS = r"log\.jsonl|curves\.png|dropped\S*"
+_LOGS = r"log\.jsonl|curves\.png"
 _LAYOUTS = {
     "prep": [_Layout(".from-prep", "spk2utt", _TABLES)],
     "data": [_Layout(".from-data", "spk2utt", _TABLES)],
@@ -38,7 +38,7 @@ _LAYOUTS = {
         _Layout(".from-decode", "speed.json", r"text|nbest|speed\.json"),
         _Layout(".from-decode", "text", "text|nbest"),  # merged shards have no speed
     ],
-    "score": [_Layout("summary.json", "report.html", _SCORES)],
+    "score": [_Layout("report.html", "summary.json", _SCORES)],
     "train": [
         _Layout("../.lock", "model.safetensors", r"config\.yaml|model\.safetensors|tokens\.\w+"),
         _Layout(".lock", "log.jsonl", _LOGS),
@@ -79,9 +79,9 @@ def _unchanged(folder: Path, layout: _Layout) -> Iterator[str]:
 
 def _is_no_newer(path: Path, witness: Path, seconds: float = 1) -> bool:
     with suppress(FileNotFoundError):
-        written = witness.stat()
-        latest = written.st_mtime + seconds + written.st_size / SLOWEST_WRITING
-        return not path.is_symlink() and path.stat().st_mtime <= latest
+        file, run = path.stat(), witness.stat()
+        writing = (file.st_size + run.st_size) / SLOWEST_WRITING
+        return not path.is_symlink() and file.st_mtime <= run.st_mtime + seconds + writing
     return False
 
 
@@ -94,6 +94,8 @@ def _is_signed(path: Path, command: str) -> bool:
         return _is_no_newer(path, mark)
     if command == "train" and path.parent.name == "attention" and (experiment / "log.jsonl").is_file():
         return path.suffix in (".png", ".npy") and _is_no_newer(path, path.with_suffix(".npy"))
+    if command == "train" and path.name in ("dropped_train.txt", "dropped_dev.txt"):
+        return path.with_name(".lock").is_file()
     if command == "score" and path.name == "results.md":
         reports = path.parent.glob("decode_*/score/report.html")
         return any(_is_no_newer(path, report, STARTING_SECONDS) for report in reports)

@@ -162,9 +162,8 @@ def test_shards_of_another_job_are_never_mixed_in(run, small_corpus, small_run, 
     arguments = ["decode", model, data, "--nbest", 2]
     run(*arguments, "--out", out, "--shard", "1/2")
     if changed == "model":
-        weights = bytearray((model / "model.safetensors").read_bytes())
-        weights[-2] ^= 1
-        (model / "model.safetensors").write_bytes(weights)
+        with (model / "config.yaml").open("a") as config:
+            config.write("# changed\n")
     elif changed == "input":
         write_data_dir(data, read_data_dir(data)[1:])
     else:

@@ -100,3 +100,41 @@ def test_any_id_can_name_a_file(out, key):
     for text in ("first", "second"):
         out.write({f"{file_name(key + end)}.srt": text for end in "12"})
     assert list(visible(out.path).values()).count("second") == 2
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Folders that have no ledger, as release a01b234 left them."""
+    shutil.unpack_archive(Path(__file__).with_name("released") / "version-1.tar.xz", tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("folder", "command", "edited", "unchanged"),
+    [
+        ("decoded", "decode", "f4.srt", "text"),
+        ("decoded", "decode", "text", "f4.srt"),
+        ("decoded/score", "score", "speakers.csv", "report.html"),
+        ("data/dev", "prep", "text", "segments"),
+        ("feats/dev", "feats", "feats.scp", "feats.66b4eb33.1.ark"),
+        ("neural/model", "lm", "lm.yaml", "tokens.txt"),
+    ],
+)
+def test_without_a_ledger_a_file_that_is_newer_than_its_run_is_kept(
+    released, folder, command, edited, unchanged
+):
+    out = OutputFolder(released / folder, command)
+    (out.path / edited).write_text("mine")
+    for _ in range(2):  # and once the folder has a ledger
+        assert out.owned([edited, unchanged]) == [unchanged]
+        out.write(
+            dict.fromkeys(out.owned(["speed.json", "summary.json", "spk2utt", "lm.safetensors"]), "new")
+        )
+
+
+def test_without_a_ledger_only_our_own_n_grams_and_weights_are_replaced(released):
+    (released / "theirs.arpa").write_text("\\data\\\n")
+    (released / "theirs.yaml").write_text("beam: 4\n")
+    ours = ["tokens.arpa.gz", "words.arpa"]
+    assert OutputFolder(released, "lm").owned([*ours, "theirs.arpa"]) == ours
+    assert OutputFolder(released, "tune").owned(["model/tuned.yaml", "theirs.yaml"]) == ["model/tuned.yaml"]

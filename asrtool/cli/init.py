@@ -12,8 +12,6 @@ import typer
 
 from asrtool.cli.overwrite import Overwrite
 from asrtool.errors import name_some
-from asrtool.files import write_text
-from asrtool.outputs import OutputFolder
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +21,9 @@ def init(
     overwrite: Overwrite = False,
 ) -> None:
     """Copy run.sh, the recipes and the configs into DIR, or bring them up to date. Your changes are kept."""
+    from asrtool.files import write_text
+    from asrtool.outputs import OutputFolder
+
     output = OutputFolder(directory, "init", overwrite)
     output.check(())
     recipes = {str(name): contents for name, contents in _recipe_files()}

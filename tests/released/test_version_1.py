@@ -1,7 +1,6 @@
 """What release a01b234 stored opens, and gives what it gave then."""
 
 import json
-import os
 import re
 import shutil
 from pathlib import Path
@@ -25,9 +24,9 @@ def gave(tmp_path, monkeypatch):
     """Makes a copy of the stored files the working directory."""
     shutil.unpack_archive(Path(__file__).with_name("version-1.tar.xz"), tmp_path, filter="data")
     for path in tmp_path.rglob("*.scp"):
-        before, text = path.stat(), path.read_text().replace("@FOLDER@", str(tmp_path))
+        text = path.read_text().replace("@FOLDER@", str(tmp_path))
         path.write_text(text.replace("@CORPUS@", str(ROOT / "egs/demo/corpus")))
-        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # or it would count as the user's edit
+        shutil.copystat(path.with_name("spk2utt"), path)  # a later date would mean an edit by the user
     monkeypatch.chdir(tmp_path)
     return json.loads((tmp_path / "gave.json").read_text())
 
