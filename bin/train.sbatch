@@ -13,7 +13,12 @@
 
 processes=${PROCESSES_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
 # Without --cpus-per-task: all the CPUs that the job has on each node, which Slurm lists as in 64(x2),32.
-cpus=${SLURM_CPUS_PER_TASK:-$(tr , '\n' <<<"$SLURM_JOB_CPUS_PER_NODE" | cut -d '(' -f 1 | sort -n | head -n 1)}
+allotted=${SLURM_JOB_CPUS_PER_NODE:-${SLURM_CPUS_ON_NODE:-$(nproc)}}
+cpus=${SLURM_CPUS_PER_TASK:-$(tr , '\n' <<<"$allotted" | cut -d '(' -f 1 | sort -n | head -n 1)}
+if [ -z "$SLURM_CPUS_PER_TASK" ] && [ "$cpus" -lt "$processes" ]; then
+  echo "error: Slurm gave $cpus CPU to $processes processes; submit with --cpus-per-task or --exclusive" >&2
+  exit 1
+fi
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export OMP_NUM_THREADS=$((cpus > processes ? cpus / processes : 1))
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=300 # seconds to save in, after a signal

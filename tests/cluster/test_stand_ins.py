@@ -49,3 +49,9 @@ def test_training_has_the_nodes_cpus_unless_told_otherwise(stand_in, given, cpus
     job = {"PATH": os.environ["PATH"], "SLURM_JOB_ID": "1", "SLURM_GPUS_ON_NODE": "4"} | given
     threads = subprocess.check_output(["bash", ROOT / "bin/train.sbatch"], env=job)
     assert srun.read_text().startswith(f"--cpus-per-task={cpus} torchrun") and int(threads) == cpus // 4
+
+
+def test_four_processes_are_not_started_on_slurms_default_of_one_cpu():
+    job = {"PATH": os.environ["PATH"], "SLURM_GPUS_ON_NODE": "4", "SLURM_JOB_CPUS_PER_NODE": "1(x2)"}
+    done = subprocess.run(["bash", ROOT / "bin/train.sbatch"], env=job, capture_output=True, text=True)
+    assert done.returncode == 1 and "--cpus-per-task or --exclusive" in done.stderr
