@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from asrtool.cli.options import AllowCommands, SkipBad
+from asrtool.cli.overwrite import Overwrite
 from asrtool.errors import UserError
 
 app = typer.Typer(help="Check, cut and join data directories.", no_args_is_help=True, rich_markup_mode=None)
@@ -20,13 +21,15 @@ def check(
     """List every fault with its remedy, then hours, speakers, sample rates and durations."""
     from asrtool.data.audio import ReadOptions
     from asrtool.data.check import check_data_dir, summary
+    from asrtool.data.scp import advice_on_paths
 
     found = check_data_dir(data_dir, ReadOptions(allow_commands=allow_commands), tables_only)
     for fault in found.faults:
         typer.echo(fault, err=True)
     print(summary(found), flush=True)
     if count := len(found.faults):
-        raise UserError(f"{data_dir} has {count} {'fault' if count == 1 else 'faults'}, listed above")
+        listed = f"{data_dir} has {count} {'fault' if count == 1 else 'faults'}, listed above"
+        raise UserError("\n".join(filter(None, [listed, advice_on_paths(data_dir)])))
 
 
 @app.command()
@@ -43,6 +46,7 @@ def subset(
     seed: Annotated[int, typer.Option(help="The same seed makes the same random choice.")] = 0,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a part of a data directory. The options apply in the order listed."""
     from asrtool.data import derived
@@ -50,12 +54,13 @@ def subset(
 
     selection = derived.Selection(ids, speakers, min_seconds, max_seconds, first, count, hours, seed)
     options = ReadOptions(allow_commands=allow_commands, skip_bad=skip_bad)
-    print(f"{out_dir}: {len(derived.subset(data_dir, out_dir, selection, options))} utterances")
+    kept = derived.subset(data_dir, out_dir, selection, options, overwrite)
+    print(f"{out_dir}: {len(kept)} utterances")
 
 
 @app.command()
-def combine(out_dir: Path, data_dirs: list[Path]) -> None:
+def combine(out_dir: Path, data_dirs: list[Path], overwrite: Overwrite = False) -> None:
     """Join data directories into OUT_DIR, which comes first, as in Kaldi."""
     from asrtool.data import derived
 
-    print(f"{out_dir}: {len(derived.combine(data_dirs, out_dir))} utterances")
+    print(f"{out_dir}: {len(derived.combine(data_dirs, out_dir, overwrite))} utterances")

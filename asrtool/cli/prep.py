@@ -1,14 +1,27 @@
 """`asrtool prep`"""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from asrtool.cli.options import AllowCommands, SkipBad
+from asrtool.cli.overwrite import Overwrite
 
 Kind = Literal[
-    "folder", "manifest", "kaldi", "librispeech", "commonvoice", "ksponspeech", "aishell", "an4", "demo"
+    "auto",
+    "folder",
+    "manifest",
+    "kaldi",
+    "lhotse",
+    "huggingface",
+    "librispeech",
+    "commonvoice",
+    "ksponspeech",
+    "aishell",
+    "an4",
+    "demo",
 ]
 
 
@@ -36,25 +49,35 @@ def prep(
     encoding: Annotated[
         str | None, typer.Option(help="Of the source's text files, such as cp949. Default: UTF-8.")
     ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column",
+            metavar="NAME=MEANING",
+            help="A manifest's column is text, start, end_ms, channel, ignore or the like. Repeatable.",
+        ),
+    ] = None,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn a corpus into data directories, checking its tables and audio.
 
-    KIND is folder (audio with .txt files beside it), manifest (CSV, TSV or JSON Lines), kaldi, librispeech,
-    commonvoice, ksponspeech, aishell, an4 or demo.
+    KIND is folder (audio with .txt files beside it), manifest (CSV, TSV, JSON Lines or Parquet), kaldi,
+    lhotse, huggingface, or auto for whichever of those SOURCE is; or else librispeech, commonvoice,
+    ksponspeech, aishell, an4 or demo.
     """
+    from asrtool.corpora.columns import parse_meanings
     from asrtool.corpora.corpus import Corpus
     from asrtool.corpora.prepare import prepare_corpus
     from asrtool.data.audio import ReadOptions
-    from asrtool.scoring.rules import drop_punctuation, fold_case
 
-    corpus = Corpus.at(source, encoding, transcript)
+    path, unpacked = Path(os.path.abspath(source)), data_root.absolute() / "audio"
+    corpus = Corpus(path, encoding, transcript, unpacked, parse_meanings(columns or ()))
     options = ReadOptions(allow_commands=allow_commands, skip_bad=skip_bad)
     normalize = kind == "commonvoice" if normalize is None else normalize
-    # The rules of `score --normalize`, so that what a model learns to write is what is scored.
-    rewrite = (lambda text: drop_punctuation(fold_case(text))) if normalize else None
-    for name, utterances in prepare_corpus(kind, corpus, data_root, options, split, rewrite).items():
+    sets = prepare_corpus(kind, corpus, data_root, options, split, normalize, overwrite)
+    for name, utterances in sets.items():
         counts = [f"{len(utterances)} utterances", f"{len({u.speaker for u in utterances})} speakers"]
         if all(u.duration is not None for u in utterances):
             counts.append(f"{sum(u.duration or 0 for u in utterances) / 3600:.2f} hours")

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from asrtool.corpora.columns import fields_of
 from asrtool.corpora.corpus import UNSPLIT, Corpus, Sets
 from asrtool.corpora.sheets import read_sheet
 from asrtool.data.datadir import Utterance, as_id
-
-COLUMNS = {"audio": ("path",), "text": ("sentence",), "speaker": ("client_id",)}
+from asrtool.errors import UserError
 
 
 def read(corpus: Corpus) -> Sets:
@@ -18,7 +18,12 @@ def read(corpus: Corpus) -> Sets:
 
 def _read_listing(corpus: Corpus, path: Path) -> list[Utterance]:
     utterances = []
-    for _, row in read_sheet(path, corpus.text_encoding, COLUMNS, corpus.faults):
+    for record in read_sheet(path, corpus):
+        try:
+            row = fields_of(record)
+        except UserError as error:
+            corpus.faults.append(f"{record.place}: {error}")
+            continue
         clip = path.parent / "clips" / row["audio"]
         clip = clip if clip.suffix else clip.with_suffix(".mp3")  # the first releases list bare names
         key = as_id(clip.stem)

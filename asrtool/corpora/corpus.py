@@ -2,10 +2,12 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from asrtool.corpora.columns import IGNORE
 from asrtool.data.datadir import Utterance, as_id
 from asrtool.errors import UserError, name_some
 
@@ -27,18 +29,30 @@ class Corpus:
     path: Path  # absolute
     encoding: str | None  # None: the corpus's own
     transcript: str
+    unpacked: Path  # the folder for audio that the corpus stores inside other files
+    columns: Mapping[str, str]  # a column's own name, in lower case -> the name to read it under
     faults: list[str] = field(default_factory=list)  # of single utterances, which are left out
     origins: dict[str, Path] = field(default_factory=dict)  # the data directory that a set came from
 
-    @classmethod
-    def at(cls, path: Path, encoding: str | None = None, transcript: str = "phonetic") -> "Corpus":
-        if not path.exists():
-            raise UserError(f"{path.absolute()}: no such file or folder")
+    def __post_init__(self) -> None:
+        if not self.path.exists():
+            raise UserError(f"{self.path}: no such file or folder")
         try:
-            "a".encode(encoding or "utf-8")
+            "a".encode(self.text_encoding)
         except LookupError:
-            raise UserError(f"--encoding {encoding}: unknown; try cp1252, cp949, gbk or utf-16") from None
-        return cls(Path(os.path.abspath(path)), encoding, transcript)
+            raise UserError(
+                f"--encoding {self.encoding}: unknown; try cp1252, cp949, gbk or utf-16"
+            ) from None
+
+    def renamed(self, names: Collection[str]) -> tuple[str, ...]:
+        """A column that is given a meaning displaces the one that has that name."""
+        if not self.columns:
+            return tuple(names)
+        plain = {name: name.strip().lower() for name in names}
+        taken = {self.columns[name] for name in plain.values() if name in self.columns}
+        return tuple(
+            self.columns.get(plain[name], IGNORE if plain[name] in taken else name) for name in names
+        )
 
     @property
     def text_encoding(self) -> str:
@@ -54,6 +68,13 @@ class Corpus:
         if not roots:
             raise UserError(f"{self.path}: it holds no {marker}; name the folder of the unpacked corpus")
         return roots[0]
+
+
+def set_named_in(name: str) -> str | None:
+    """train, dev or test, if a word of a file's name is one of their names."""
+    return next(
+        (SET_NAMES[word] for word in re.split("[^a-z]", name.lower())[::-1] if word in SET_NAMES), None
+    )
 
 
 def walk(root: Path) -> Iterator[Path]:

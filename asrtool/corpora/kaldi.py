@@ -4,6 +4,7 @@ from pathlib import Path
 
 from asrtool.corpora.corpus import Corpus, Sets
 from asrtool.data.datadir import is_data_dir, read_sound_entries
+from asrtool.data.scp import advice_on_paths
 from asrtool.errors import UserError
 
 
@@ -12,6 +13,9 @@ def read(corpus: Corpus, base: Path | None = None) -> Sets:
     directories = [corpus.path] if is_data_dir(corpus.path) else inside
     if not directories:
         raise UserError(f"{corpus.path}: no wav.scp or feats.scp is in it, or in a folder directly inside it")
+    for directory in directories if base is None else ():
+        if advice := advice_on_paths(directory, corpus.text_encoding):
+            raise UserError(advice)
     corpus.origins.update({directory.name: directory for directory in directories})
     return {
         directory.name: read_sound_entries(

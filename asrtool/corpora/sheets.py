@@ -1,94 +1,74 @@
-"""Rows of CSV, TSV and JSON Lines files, under column names that the caller chooses."""
+"""Rows of CSV, TSV and JSON Lines files, as cells under the file's own column names."""
 
 import csv
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from asrtool.audio.folders import AUDIO_SUFFIXES
-from asrtool.data.tables import MOST_LINE_BYTES, read_lines
+from asrtool.corpora.columns import NAMES, REQUIRED, Record, field_of
+from asrtool.corpora.corpus import Corpus
+from asrtool.data.tables import read_lines
 from asrtool.errors import UserError
-from asrtool.text.normalize import nfc
 
-Row = dict[str, str]
-# For each field, the names that its column may have, the likeliest first.
-Columns = Mapping[str, Sequence[str]]
-
-REQUIRED = ("audio", "text")
 DELIMITERS = "\t,;|"
 MOST_TITLE_LINES = 20
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _AUDIO_NAME = re.compile(rf"(?:{'|'.join(map(re.escape, sorted(AUDIO_SUFFIXES)))})\b", re.IGNORECASE)
 
-csv.field_size_limit(MOST_LINE_BYTES)
 
-
-def read_sheet(path: Path, encoding: str, columns: Columns, faults: list[str]) -> Iterator[tuple[int, Row]]:
-    """Each row, with its line number. A row that cannot be read goes to `faults`."""
-    lines = read_lines(path, encoding)
+def read_sheet(path: Path, corpus: Corpus) -> Iterator[Record]:
+    """A row that cannot be read goes to the corpus's faults."""
+    lines = read_lines(path, corpus.text_encoding)
     is_json = path.suffix.lower() in (".json", ".jsonl") or "".join(lines[:5]).lstrip().startswith("{")
-    rows = _json_rows(lines, columns) if is_json else _delimited_rows(path, lines, columns)
-    for number, row in rows:
-        if isinstance(row, str):
-            faults.append(f"{path}:{number}: {row}")
-        elif missing := [name for name in REQUIRED if name not in row] or ["audio"] * (not row["audio"]):
-            faults.append(f"{path}:{number}: it has no {columns[missing[0]][0]}; add it, or remove the row")
-        else:
-            yield number, {**row, "text": nfc(row["text"])}
+    return _json_records(path, lines, corpus) if is_json else _delimited_records(path, lines, corpus)
 
 
-def _positions(names: Sequence[str], columns: Columns) -> dict[str, int]:
-    plain = [re.sub(r"[\s_-]+", "_", name.strip().strip('"').lower()) for name in names]
-    found = {
-        field: [plain.index(name) for name in known if name in plain] for field, known in columns.items()
-    }
-    return {field: positions[0] for field, positions in found.items() if positions}
-
-
-def _json_rows(lines: list[str], columns: Columns) -> Iterator[tuple[int, Row | str]]:
+def _json_records(path: Path, lines: list[str], corpus: Corpus) -> Iterator[Record]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
-            record = json.loads(line, parse_int=str, parse_float=str)
-            values = list(record.values())
-            row = {field: values[at] for field, at in _positions(list(record), columns).items()}
-            row = {field: value.strip() for field, value in row.items() if value is not None}
-            if "\0" in (joined := "".join(row.values())) or not joined.encode():
+            cells = json.loads(line, parse_int=str, parse_float=str)
+            # An escape can spell a zero byte or half a character, which no table can hold.
+            if b"\0" in "".join(cell for cell in cells.values() if isinstance(cell, str)).encode():
                 raise ValueError
-            yield number, row
         except (ValueError, AttributeError, RecursionError):
             example = '{"audio_filepath": "a.wav", "text": "hello"}'
-            yield number, f"expected one JSON object of texts and numbers on each line, such as {example}"
+            corpus.faults.append(f"{path}:{number}: expected one JSON object on each line, such as {example}")
+        else:
+            yield Record(path, number, corpus.renamed(cells), list(cells.values()))
 
 
-def _delimited_rows(path: Path, lines: list[str], columns: Columns) -> Iterator[tuple[int, Row | str]]:
-    skipped, delimiter, header = _find_header(path, lines, columns)
-    positions = _positions(header, columns)
-    body = lines[skipped:]
-    for number, cells in _tab_cells(body) if delimiter == "\t" else _csv_cells(body, delimiter):
+def _delimited_records(path: Path, lines: list[str], corpus: Corpus) -> Iterator[Record]:
+    skipped, delimiter, header = _find_header(path, lines, corpus)
+    names, body = corpus.renamed(header), lines[skipped:]
+    for offset, cells in _tab_cells(body) if delimiter == "\t" else _csv_cells(body, delimiter):
+        number = skipped + offset
         if isinstance(cells, str):
-            yield skipped + number, cells
+            corpus.faults.append(f"{path}:{number}: {cells}")
         elif "".join(cells[len(header) :]).strip():
-            problem = f"{len(cells)} cells under {len(header)} columns"
-            yield skipped + number, f"{problem}; put quote marks around a cell that holds {delimiter!r}"
-        elif "".join(cells).strip() and _positions(cells, columns) != positions:  # nor a repeated header
-            yield (
-                skipped + number,
-                {name: cells[at].strip() for name, at in positions.items() if at < len(cells)},
+            corpus.faults.append(
+                f"{path}:{number}: {len(cells)} cells under {len(header)} columns; "
+                f"name every column, and put quote marks around a cell that holds {delimiter!r}"
             )
+        elif "".join(cells).strip() and cells[: len(header)] != header:  # nor a repeated header
+            yield Record(path, number, names, cells)
 
 
-def _find_header(path: Path, lines: list[str], columns: Columns) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], corpus: Corpus) -> tuple[int, str, list[str]]:
     """The header's line number, its delimiter and its cells. Title rows may stand above it."""
     for number, line in enumerate(lines[:MOST_TITLE_LINES], 1):
         for delimiter in DELIMITERS:
-            header = next(csv.reader([line.rstrip(f"{delimiter} ")], delimiter=delimiter), [])
-            if _positions(header, columns).keys() >= set(REQUIRED):
+            _, header = next(_csv_cells([line.rstrip(f"{delimiter} ")], delimiter))
+            if isinstance(header, list) and set(map(field_of, corpus.renamed(header))) >= set(REQUIRED):
                 return number, delimiter, header
-    wanted = "; and for the ".join(f"{field}, one of {', '.join(columns[field])}" for field in REQUIRED)
-    raise UserError(f"{path}: no header row was found; add one that has, for the {wanted}")
+    wanted = "; and for the ".join(f"{field}, one of {', '.join(NAMES[field])}" for field in REQUIRED)
+    raise UserError(
+        f"{path}: no header row was found; add one that has, for the {wanted}; "
+        "or say what your columns mean, as in --column Satz=text"
+    )
 
 
 def _tab_cells(lines: list[str]) -> Iterator[tuple[int, list[str] | str]]:

@@ -2,20 +2,24 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 from pathlib import Path
 
 from asrtool.config import differences, read_yaml
 from asrtool.data.audio import ReadOptions, inspect_audio
-from asrtool.data.datadir import FEATURE_SETTINGS, Utterance, read_data_dir, write_data_dir
+from asrtool.data.datadir import _TABLES, FEATURE_SETTINGS, Utterance, _tables_of, read_data_dir
 from asrtool.data.parallel import map_utterances
-from asrtool.data.tables import read_table, read_text
+from asrtool.data.tables import format_table, read_table, read_text
 from asrtool.errors import UserError, name_some
-from asrtool.files import claim_output, write_text
+from asrtool.outputs import OutputFolder
 
 logger = logging.getLogger(__name__)
+
+DATA_FILES = (*_TABLES, FEATURE_SETTINGS)
+LISTINGS = ("wav.scp", "feats.scp")  # without these, a folder is no data directory
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,10 @@ def shuffle_key(name: str, seed: int = 0) -> bytes:
     return hashlib.sha256(f"{seed} {name}".encode()).digest()
 
 
-def subset(source: Path, out: Path, selection: Selection, options: ReadOptions) -> list[Utterance]:
+def subset(
+    source: Path, out: Path, selection: Selection, options: ReadOptions, overwrite: bool = False
+) -> list[Utterance]:
+    output = data_output(out, "data", overwrite, [source])
     kept = read_data_dir(source)
     if selection.ids:
         kept = _listed(kept, "id", selection.ids)
@@ -55,8 +62,8 @@ def subset(source: Path, out: Path, selection: Selection, options: ReadOptions) 
         kept = kept[: len(list(takewhile(lambda total: total <= budget, totals)))]
     if not kept:
         raise UserError(f"{source}: no utterance fits the selection; widen it")
-    write_derived_dir(out, kept, [source], "data")
-    return kept
+    with staged_data_dir(output, kept, [source]):
+        return kept
 
 
 def _listed(utterances: list[Utterance], field: str, listing: Path) -> list[Utterance]:
@@ -72,7 +79,8 @@ def _seconds(utterance: Utterance, options: ReadOptions) -> float:
     return inspect_audio(utterance, options).seconds
 
 
-def combine(sources: Sequence[Path], out: Path) -> list[Utterance]:
+def combine(sources: Sequence[Path], out: Path, overwrite: bool = False) -> list[Utterance]:
+    output = data_output(out, "data", overwrite, sources)
     homes: dict[str, Path] = {}
     utterances = []
     for source in sources:
@@ -85,27 +93,32 @@ def combine(sources: Sequence[Path], out: Path) -> list[Utterance]:
         logger.warning("only some of the directories have features, so the result has none")
     if len({u.text is None for u in utterances}) > 1:
         logger.warning("only some of the utterances have a transcript")
-    write_derived_dir(out, utterances, sources, "data")
-    return utterances
+    with staged_data_dir(output, utterances, sources):
+        return utterances
 
 
-def check_not_input(out: Path, inputs: Iterable[Path]) -> None:
-    if out.exists() and any(map(out.samefile, inputs)):
-        raise UserError(f"{out} is also an input, which is never changed; choose another output directory")
+def data_output(path: Path, command: str, overwrite: bool, inputs: Iterable[Path]) -> OutputFolder:
+    """A folder that a data directory may be written to."""
+    if path.exists() and any(path.samefile(source) for source in inputs if source.exists()):
+        raise UserError(f"{path} is also an input, which is never changed; choose another output directory")
+    output = OutputFolder(path, command, overwrite)
+    output.check(DATA_FILES)
+    return output
 
 
-def write_derived_dir(
-    out: Path, utterances: Sequence[Utterance], origins: Sequence[Path], command: str
-) -> None:
-    """Write utterances that came from other directories, whose feature settings go with them."""
-    check_not_input(out, origins)
+@contextmanager
+def staged_data_dir(
+    output: OutputFolder, utterances: Sequence[Utterance], origins: Sequence[Path]
+) -> Iterator[None]:
+    """Write the tables, and the origins' feature settings. They replace the old ones as the block ends."""
     settings = _shared_settings(origins) if origins and all(u.features for u in utterances) else None
-    claim_output(out, command)
-    write_data_dir(out, utterances)
-    if settings is None:
-        (out / FEATURE_SETTINGS).unlink(missing_ok=True)
-    else:
-        write_text(out / FEATURE_SETTINGS, settings)
+    tables = _tables_of(output.path, list(utterances))
+    with output.staging(remove=DATA_FILES, last=LISTINGS) as scratch:
+        for name, table in tables.items():
+            (scratch / name).write_bytes(format_table(table).encode())
+        if settings is not None:
+            (scratch / FEATURE_SETTINGS).write_bytes(settings.encode())
+        yield
 
 
 def _shared_settings(origins: Sequence[Path]) -> str | None:

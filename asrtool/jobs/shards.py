@@ -16,10 +16,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from asrtool.audio.commands import is_command, known_command
 from asrtool.config import differences
 from asrtool.data.batches import deal
 from asrtool.data.datadir import Utterance
+from asrtool.data.scp import file_of
 from asrtool.errors import UserError, name_some
 from asrtool.files import locked, write_text
 
@@ -137,18 +137,11 @@ def digest_input(utterances: Sequence[Utterance]) -> str:
     digest = hashlib.sha256()
     for utterance in utterances:
         digest.update(ascii(utterance).encode())
-    for path in sorted(set(map(_file_of, utterances))):
+    for path in sorted({file_of(u.features or u.audio or "") or "" for u in utterances}):
         with suppress(OSError):  # reading it will say what is wrong
             status = os.stat(path)
             digest.update(f"{status.st_size} {int(status.st_mtime * 1000)}".encode())
     return digest.hexdigest()
-
-
-def _file_of(utterance: Utterance) -> str:
-    if utterance.features:
-        return utterance.features.rsplit(":", 1)[0]
-    entry = utterance.audio or ""
-    return known.file if is_command(entry) and (known := known_command(entry)) else entry
 
 
 def digest_files(paths: Sequence[Path]) -> str:

@@ -9,12 +9,14 @@ from asrtool.data.datadir import read_data_dir
 def files(tmp_path):
     """Writes files under corpus/: text or bytes as given, and a number as that many seconds of audio."""
 
+    random = np.random.default_rng(0)
+
     def write(contents):
         for name, content in contents.items():
             path = tmp_path / "corpus" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, int | float):
-                soundfile.write(path, np.zeros(round(8000 * content)), 8000)
+                soundfile.write(path, random.uniform(-0.1, 0.1, round(8000 * content)), 8000)
             else:
                 path.write_bytes(content.encode() if isinstance(content, str) else content)
         return tmp_path / "corpus"

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from asrtool.errors import UserError
@@ -45,3 +47,16 @@ def test_all_faults_at_once_and_skip_bad(prep, files, tmp_path, caplog):
     assert not (tmp_path / "data").exists()
     assert [u.id for u in prep("folder", corpus, "--no-split", "--skip-bad")["all"]] == ["good"]
     assert "skipped 4 bad" in caplog.text
+
+
+def test_whatever_can_be_decoded_is_taken_whatever_its_name(prep, files):
+    corpus = files({"a.wav": 1, "b.wav": 2, "a.txt": "x", "b.txt": "y", "cover.jpg": b"\xff\xd8\xff"})
+    (corpus / "b.wav").rename(corpus / "b.dictation")
+    assert [u.duration for u in prep("folder", corpus, "--no-split")["all"]] == [1, 2]
+
+
+def test_rich_text_and_a_latin_1_name_are_named(prep, files):
+    corpus = files({"a.wav": 1, "a.txt": r"{\rtf1\ansi hello}", "b.wav": 1, os.fsdecode(b"caf\xe9.txt"): "x"})
+    (corpus / "b.wav").rename(corpus / os.fsdecode(b"caf\xe9.wav"))
+    with pytest.raises(UserError, match=r"(?s)a\.txt: this is rich text.*caf.*path is not UTF-8"):
+        prep("folder", corpus, "--no-split")

@@ -10,8 +10,7 @@ def test_a_clean_copy(prep, files, tmp_path, monkeypatch):
     messy = {"mine/wav.scp": "\ufeffb\t./b.wav\r\n\r\na sox a.wav -t wav - |", "mine/text": "b café  x\r\na"}
     monkeypatch.chdir(corpus := files({"a.wav": 1, "b.wav": 2, "mine/utt2dur": "a 1\nb 7"} | messy))
     assert list(prep("kaldi", "mine")) == ["mine"]
-    assert {path.name: path.read_bytes().decode() for path in (tmp_path / "data/mine").iterdir()} == {
-        ".from-prep": "",
+    assert {path.name: path.read_bytes().decode() for path in (tmp_path / "data/mine").glob("[!.]*")} == {
         "wav.scp": f"a sox {corpus}/a.wav -t wav - |\nb {corpus}/b.wav\n",
         "text": "a\nb café x\n",
         "utt2spk": "a a\nb b\n",
@@ -83,3 +82,12 @@ def test_a_model_trains_and_decodes_on_kaldis_features_with_no_audio(
     command("train", corpus / "c.yaml", data, data, exp)
     command("decode", exp / "model", data, "--out", exp / "decoded")
     assert read_table(exp / "decoded/text") == takes
+
+
+def test_relative_paths_that_start_at_another_folder_are_explained(prep, command, files, monkeypatch):
+    corpus = files({"s5/wav/a.wav": 1, "s5/data/train/wav.scp": "a wav/a.wav\nb sox wav/a.wav -t wav - |"})
+    for run in (lambda path: prep("kaldi", path), lambda path: command("data", "check", path)):
+        with pytest.raises(UserError, match=f"its relative paths start at {corpus}/s5;"):
+            run(corpus / "s5/data/train")
+    monkeypatch.chdir(corpus / "s5")
+    assert len(prep("kaldi", "data/train")["train"]) == 2

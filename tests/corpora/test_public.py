@@ -77,9 +77,34 @@ def test_aishell(prep, files, caplog):
 
 
 @pytest.mark.parametrize(
-    "kind", ["an4", "librispeech", "commonvoice", "ksponspeech", "aishell", "folder", "manifest", "kaldi"]
+    "kind",
+    [
+        "auto",
+        "lhotse",
+        "huggingface",
+        "an4",
+        "librispeech",
+        "commonvoice",
+        "ksponspeech",
+        "aishell",
+        "folder",
+        "manifest",
+        "kaldi",
+    ],
 )
 def test_the_wrong_folder_is_named(prep, files, tmp_path, kind):
     with pytest.raises(UserError, match=str(tmp_path / "corpus")):
         prep(kind, files({"notes.md": "nothing"}))
     assert not (tmp_path / "data").exists()
+
+
+def test_turkish_capitals_in_common_voice(prep, files):
+    rows = "path\tsentence\na.mp3\tIşık yandı.\nb.mp3\tIrmak İzmir’de"
+    corpus = files({"clips/a.mp3": 1, "clips/b.mp3": 1, "validated.tsv": rows})
+    texts = [u.text for u in prep("commonvoice", corpus, "--no-split")["all"]]
+    assert texts == ["ışık yandı", "ırmak izmir'de"]
+
+
+def test_librispeech_in_another_format(prep, files):
+    corpus = files({"dev/1/2/1-2.trans.txt": "1-2-0 A", "dev/1/2/1-2-0.ogg": 1})
+    assert [u.audio for u in prep("librispeech", corpus)["dev"]] == [f"{corpus}/dev/1/2/1-2-0.ogg"]

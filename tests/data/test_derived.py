@@ -70,3 +70,11 @@ def test_feature_settings_travel_and_must_agree(directory, tmp_path):
     assert (out / "features.yaml").read_text() == "features: {bins: 40}\n"
     subset(foreign, out, Selection(), ReadOptions())
     assert not (out / "features.yaml").exists()
+
+
+def test_the_names_that_an_stm_uses_are_kept(six, directory, wav, tmp_path):
+    calls = directory("calls", wav_scp=f"r {wav}\ns {wav}", segments="a r 0 1\nb s 0 1")
+    (calls / "reco2file_and_channel").write_text("r call A\ns call B\n")
+    combine([calls, six], tmp_path / "both")
+    subset(tmp_path / "both", tmp_path / "part", Selection(first=3), ReadOptions())
+    assert (tmp_path / "part/reco2file_and_channel").read_text() == "r call A\ns call B\nu1 u1 1\n"

@@ -118,21 +118,9 @@ def test_custom(run_recipe, project):
     assert list(references["dev"].values()) == ["Red fox"]
 
 
-@pytest.mark.parametrize(
-    ("names", "corpus", "kind"),
-    [
-        (["a.wav", "a.txt", "speakers.csv"], ".", "folder"),
-        (["a.wav", "README.txt", "train.jsonl"], ".", "manifest"),
-        (["list.txt"], "list.txt", "manifest"),
-        (["wav.scp"], ".", "kaldi"),
-        (["train/wav.scp", "notes.csv"], ".", "kaldi"),
-    ],
-)
-def test_custom_knows_the_kind_of_corpus_even_on_a_restart(stubbed, names, corpus, kind):
-    for name in names:
-        write(stubbed.cwd / name, "")
-    for options in (["--corpus", corpus], ["--stage", 1]):
-        stubbed.run("--recipe", "custom", "--stop-stage", 1, *options)
+def test_custom_leaves_the_kind_of_corpus_to_prep_unless_it_is_told(stubbed):
+    for options, kind in (([], "auto"), (["--kind", "folder"], "folder")):
+        stubbed.run("--recipe", "custom", "--corpus", ".", "--stop-stage", 1, *options)
         assert stubbed.commands("prep")[0][1] == kind
 
 
