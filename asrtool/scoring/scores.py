@@ -108,8 +108,6 @@ class ScoredSystem:
                 if folding and reference.isascii() and hypothesis.isascii():
                     reference, hypothesis = reference.lower(), hypothesis.lower()
                 elif folding:
-                    if "İ" in reference and reference.isupper():
-                        hypothesis = hypothesis.replace("i", "İ")  # its capital in Turkish
                     reference, hypothesis = fold_pair(reference, hypothesis)
                 said = split_reference(reference)
                 heard = said if split_alike and hypothesis == reference else split_hypothesis(hypothesis)
