@@ -34,6 +34,7 @@ class SpliceConfig(Config):
     probability: Fraction = 0.6  # that an utterance is replaced by a spliced one
     words: PositiveInt = 3  # the most in a phrase
     rarity: Fraction = 0.5  # 0 draws words as often as they occur, and 1 draws all equally often
+    excerpt_seconds: float | None = Field(default=None, ge=1)  # longer utterances are cut to about this
 
 
 class NoiseConfig(Config):

@@ -22,7 +22,7 @@ from asrtool.features.augment import NoiseMixer, SpecAugmentConfig, spec_augment
 from asrtool.features.source import FeatureSource
 from asrtool.outputs import OutputFolder
 from asrtool.tensors import Padded, pad, round_up
-from asrtool.training.splicing import Splicer
+from asrtool.training.splicing import Excerpt, Splicer
 
 log = logging.getLogger(__name__)
 
@@ -60,25 +60,38 @@ class Dataset:
     specaugment: SpecAugmentConfig | None = None
     pin_memory: bool = False
     splicer: Splicer | None = None
+    excerpt_seed: Sequence[int] = ()
+
+    @cached_property
+    def excerpts(self) -> list[Excerpt]:
+        """What a batch's indices point to: the examples, unless the splicer cuts them shorter."""
+        wholes = [Excerpt(index, 0, x.frames, x.tokens) for index, x in enumerate(self.examples)]
+        if not self.splicer:
+            return wholes
+        random = np.random.default_rng(self.excerpt_seed)
+        return [excerpt for whole in wholes for excerpt in self.splicer.excerpts(whole, random)]
+
+    def name(self, index: int) -> str:
+        return self.examples[self.excerpts[index].example].utterance.id
 
     def seconds(self) -> list[float]:
-        return [example.frames * self.source.frame_seconds for example in self.examples]
+        return [excerpt.frames * self.source.frame_seconds for excerpt in self.excerpts]
 
     def padded_seconds(self) -> list[float]:
-        return [round_up(example.frames, FRAME_STEP) * self.source.frame_seconds for example in self.examples]
+        return [round_up(excerpt.frames, FRAME_STEP) * self.source.frame_seconds for excerpt in self.excerpts]
 
     def largest(self, batches: Sequence[list[int]]) -> list[list[int]]:
         """The batches that need most memory: for frames, for self-attention, and for frames by tokens."""
         shapes = []
         for indices in batches:
-            frames = max(self.examples[index].frames for index in indices)
-            tokens = max(len(self.examples[index].tokens) + 1 for index in indices)
+            frames = max(self.excerpts[index].frames for index in indices)
+            tokens = max(len(self.excerpts[index].tokens) + 1 for index in indices)
             shapes.append([len(indices) * frames * factor for factor in (1, frames, tokens)])
         return [batches[index] for index in np.unique(np.argmax(shapes, axis=0))]
 
     def load(self, indices: Sequence[int], seed: Sequence[int] = ()) -> SpeechBatch:
         """A pure function of its arguments, so any thread may call it."""
-        examples = [self.examples[index] for index in indices]
+        excerpts = [self.excerpts[index] for index in indices]
         random = np.random.default_rng([*seed, *indices])
         mix = partial(self.noise.mix, random=random) if self.noise else None
 
@@ -86,11 +99,12 @@ class Dataset:
             return self.source.read(self.examples[index].utterance, mix)
 
         rows = [
-            (self.splicer and self.splicer.splice(index, read, random)) or (read(index), example.tokens)
-            for index, example in zip(indices, examples, strict=True)
+            (self.splicer and self.splicer.splice(excerpt, read, random))
+            or (read(excerpt.example)[excerpt.start : excerpt.start + excerpt.frames], excerpt.tokens)
+            for excerpt in excerpts
         ]
         # To the real utterances' length, so that splicing brings no new shapes.
-        longest = max(example.frames for example in examples)
+        longest = max(excerpt.frames for excerpt in excerpts)
         features = pad([matrix for matrix, _ in rows], FRAME_STEP, longest)
         if self.pin_memory:
             features = features._replace(values=features.values.pin_memory())

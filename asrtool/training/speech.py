@@ -77,18 +77,20 @@ class SpeechTask(Task):
     def start_epoch(self, progress: Progress, share: Share) -> None:
         splice = self.config.augment.splice
         if splice and not progress.step and is_time_to_cut(progress.epoch - 1):
+            self.train_set = replace(self.train_set, splicer=None)
             # An epoch's batches have the shapes whose kernels are ready.
             progress.stretches = self._cut_at_words(share(self.batches(0)))
             log.info("cut the training utterances into %d stretches", sum(map(len, progress.stretches)))
         if splice and progress.stretches:
             speakers = [example.utterance.speaker for example in self.train_set.examples]
             splicer = Splicer(splice, self.system, speakers, progress.stretches, self.join)
-            self.train_set = replace(self.train_set, splicer=splicer)
+            seed = (self.config.train.seed, progress.epoch)
+            self.train_set = replace(self.train_set, splicer=splicer, excerpt_seed=seed)
 
     @torch.no_grad()
     def _cut_at_words(self, batches: Iterable[Indices]) -> list[Stretches]:
         """Every training example's stretches, from this rank's batches and the other ranks'."""
-        plain, found = replace(self.train_set, noise=None, splicer=None), {}
+        plain, found = replace(self.train_set, noise=None), {}
         for indices in batches:
             features = plain.load(indices).features
             with autocast(self.config.train, self.model.device):
@@ -118,19 +120,19 @@ class SpeechTask(Task):
         return self.train_set.load(indices, (self.config.train.seed, epoch))
 
     def name(self, index: int) -> str:
-        return self.train_set.examples[index].utterance.id
+        return self.train_set.name(index)
 
     def memory_advice(self, indices: Indices) -> str:
         settings = self.config.train
-        longest = max((self.train_set.examples[index] for index in indices), key=lambda x: x.frames)
+        longest = max(indices, key=lambda index: self.train_set.excerpts[index].frames)
         remedy = (
             f"lower train.batch_seconds (now {settings.batch_seconds:g}) and raise train.accumulate"
             if len(indices) > 1
             else f"lower train.max_seconds (now {settings.max_seconds:g})"
         )
         return (
-            f"with a batch of {len(indices)}, whose longest utterance is {longest.utterance.id} "
-            f"({longest.frames} frames); {remedy}"
+            f"with a batch of {len(indices)}, whose longest utterance is {self.name(longest)} "
+            f"({self.train_set.excerpts[longest].frames} frames); {remedy}"
         )
 
     @torch.no_grad()

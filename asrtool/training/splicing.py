@@ -1,13 +1,15 @@
 """New training utterances, spliced from phrases of one speaker's real ones.
 
 On a small corpus a model learns whole sentences by heart. Spliced ones have words in ever new company, so it
-must listen. The model that is being trained says where the words are.
+must listen. Long utterances can also be cut into short excerpts, for which attention is cheaper and of which
+a batch holds more voices. The model that is being trained says where the words are.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,24 +17,35 @@ from torch import Tensor
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.features.augment import SpliceConfig
-from asrtool.inference.transcript import join_words, split_words
 from asrtool.inference.word_times import time_hypothesis
 from asrtool.search.beam import Hypothesis
 from asrtool.tensors import Padded
+from asrtool.text.scripts import join_words, split_words
 
 SURE = 0.2  # the least confidence of the words on both sides of a cut
 SMOOTHING = 7  # frames
 MIDDLE_PULL = 2  # a cut at a word's own mark must be this much quieter, in log energy, than one halfway
 DONORS = 4  # utterances that are read for one new one
 MISSES = 3  # phrases that do not fit, after which a new utterance is full
+WHOLE_SHARE = 0.1  # of long utterances are not cut into excerpts, so that the model knows their length too
+CUT_JITTER = 0.35  # how far a cut may stray from its even place, as a share of an excerpt
 
 Stretches = list[tuple[str, int]]  # the parts of an utterance: each one's text, and the frame after its last
 Join = Callable[[Iterable[str]], str]
 
 
+class Excerpt(NamedTuple):
+    """A training utterance, or some of its words in a row."""
+
+    example: int  # the utterance's index
+    start: int  # its first frame in the utterance
+    frames: int
+    tokens: np.ndarray
+
+
 def is_time_to_cut(epochs_done: int) -> bool:
-    """After 2, 4, 8, ... epochs, since the model's idea of where the words are changes ever more slowly."""
-    return epochs_done > 1 and epochs_done.bit_count() == 1
+    """After 1, 2, 4, ... epochs, since the model's idea of where the words are changes ever more slowly."""
+    return epochs_done.bit_count() == 1
 
 
 def choose_join(texts: Sequence[str]) -> Join:
@@ -93,15 +106,34 @@ class Splicer:
             for group, members in groups.items()
         }
 
+    def excerpts(self, whole: Excerpt, random: np.random.Generator) -> list[Excerpt]:
+        """An utterance cut between words, at places that differ with each draw. All of it is kept."""
+        if not self.config.excerpt_seconds or random.random() < WHOLE_SHARE:
+            return [whole]
+        seconds = whole.frames * self.system.config.features.frame_shift_ms / 1000
+        count = max(int(seconds / self.config.excerpt_seconds + random.random()), 1)
+        parts = self.stretches[whole.example]
+        edges = np.array([0, *(stop for _, stop in parts)])
+        shares = (np.arange(1, count) + random.uniform(-CUT_JITTER, CUT_JITTER, count - 1)) / count
+        cuts = np.abs(edges - whole.frames * shares[:, None]).argmin(1)
+        found = []
+        for first, stop in pairwise(sorted({0, *cuts, len(parts)})):
+            frames = int(edges[stop] - edges[first])
+            tokens = self._targets([text for text, _ in parts[first:stop]], frames)
+            if tokens is None:
+                return [whole]
+            found.append(Excerpt(whole.example, int(edges[first]), frames, tokens))
+        return found
+
     def splice(
-        self, index: int, read: Callable[[int], Tensor], random: np.random.Generator
-    ) -> tuple[Tensor, list[int]] | None:
-        """Features and tokens to take an example's place, and no longer than it. None leaves the example."""
+        self, excerpt: Excerpt, read: Callable[[int], Tensor], random: np.random.Generator
+    ) -> tuple[Tensor, np.ndarray] | None:
+        """Features and tokens to take an excerpt's place, and no longer than it. None leaves the excerpt."""
         if random.random() >= self.config.probability:
             return None
-        members, totals = self.groups[self.group_of[index]]
+        members, totals = self.groups[self.group_of[excerpt.example]]
         donors = [members[_draw(totals, random)] for _ in range(DONORS)]
-        room, misses, read = self.stretches[index][-1][1], 0, cache(read)
+        room, misses, read = excerpt.frames, 0, cache(read)
         matrices, texts = [], []
         while misses < MISSES:
             donor = donors[random.integers(DONORS)]
@@ -112,15 +144,17 @@ class Splicer:
             matrices.append(read(donor)[start:stop])
             texts.append(text)
             room -= stop - start
+        tokens = self._targets(texts, excerpt.frames - room)
+        return None if tokens is None else (torch.cat(matrices), tokens)
+
+    def _targets(self, texts: Sequence[str], frames: int) -> np.ndarray | None:
+        """The tokens of these texts in a row, or None if the model cannot learn them from so many frames."""
         text, tokenizer = self.join(filter(None, texts)), self.system.tokenizer
         if tokenizer.decode(tokenizer.encode(text)) != text:
             return None  # as with a space, which tokens for Chinese may lack
         model, tokens = self.system.model, self.system.targets(text)
-        frames = sum(map(len, matrices))
         fits = model.output_lengths(torch.tensor(frames)) >= model.frames_needed(tokens)
-        return (
-            (torch.cat(matrices), tokens) if fits and model.has_positions_for(frames, len(tokens)) else None
-        )
+        return np.array(tokens, np.int32) if fits and model.has_positions_for(frames, len(tokens)) else None
 
     def _phrase(self, donor: int, random: np.random.Generator) -> tuple[str, int, int]:
         """The text of a few stretches in a row, and their frames."""

@@ -14,7 +14,7 @@ from asrtool.search.ctc import greedy_ctc
 from asrtool.tensors import pad
 from asrtool.text.tokens import RESERVED, UnitConfig, UnitTokenizer
 from asrtool.training import splicing
-from asrtool.training.splicing import Splicer, choose_join, cut_at_words
+from asrtool.training.splicing import Excerpt, Splicer, choose_join, cut_at_words
 from tests.runs import model_bytes
 from tests.tones import WORD_SECONDS, speak, text_of, tone_system
 
@@ -28,6 +28,14 @@ def spoken(count, seed):
 
 def cut(features, text):
     return cut_at_words(SYSTEM, SYSTEM.model.encode(pad([features])), features, SYSTEM.targets(text))
+
+
+def whole(index, features, tokens=()):
+    return Excerpt(index, 0, len(features), np.array(tokens))
+
+
+def heard_in(features):
+    return list(greedy_ctc(SYSTEM.model.ctc(SYSTEM.model.encode(pad([features]))), 0)[0].tokens)
 
 
 def test_cuts_fall_in_the_pauses_between_words():
@@ -58,13 +66,26 @@ def test_a_spliced_utterance_says_its_tokens_and_is_no_longer_than_the_one_it_re
     random, texts = np.random.default_rng(0), set()
     for index in list(range(6)) * 10:
         read = []
-        features, tokens = splicer.splice(index, lambda i, r=read: r.append(i) or corpus[i][0], random)
-        (heard,) = greedy_ctc(SYSTEM.model.ctc(SYSTEM.model.encode(pad([features]))), 0)
-        assert list(heard.tokens) == tokens
+        excerpt = whole(index, corpus[index][0])
+        features, tokens = splicer.splice(excerpt, lambda i, r=read: r.append(i) or corpus[i][0], random)
+        assert heard_in(features) == list(tokens)
         assert len(features) <= len(corpus[index][0])
         assert {donor // 3 for donor in read} == {index // 3}
-        texts.add(heard.tokens)
+        texts.add(tuple(tokens))
     assert len(texts) > 40
+
+
+def test_excerpts_say_their_tokens_and_together_are_the_utterance():
+    features, words = spoken(24, seed=0)
+    text, random = text_of(words), np.random.default_rng(0)
+    splicer = Splicer(SpliceConfig(excerpt_seconds=3), SYSTEM, "a", [cut(features, text)])
+    draws = [splicer.excerpts(whole(0, features, SYSTEM.targets(text)), random) for _ in range(20)]
+    for excerpts in draws:
+        parts = [features[excerpt.start : excerpt.start + excerpt.frames] for excerpt in excerpts]
+        assert torch.equal(torch.cat(parts), features)
+        assert list(map(heard_in, parts)) == [list(excerpt.tokens) for excerpt in excerpts]
+    assert np.median([excerpt.frames for draw in draws for excerpt in draw]) == pytest.approx(300, rel=0.2)
+    assert len({tuple(excerpt.start for excerpt in draw) for draw in draws}) > 10
 
 
 @pytest.mark.parametrize(
@@ -79,9 +100,11 @@ def test_spliced_chinese_has_spaces_where_the_transcripts_do(kind, units):
     assert len(stretches) > 3 and join(text for text, _ in stretches) == tokenizer.decode(tokens)
     splicer = Splicer(SpliceConfig(probability=1), system, "a", [stretches], join)
     random = np.random.default_rng(0)
-    spliced = list(filter(None, (splicer.splice(0, lambda _: features, random) for _ in range(20))))
+    spliced = list(
+        filter(None, (splicer.splice(whole(0, features), lambda _: features, random) for _ in range(20)))
+    )
     heard = greedy_ctc(SYSTEM.model.ctc(SYSTEM.model.encode(pad([matrix for matrix, _ in spliced]))), 0)
-    assert [list(found.tokens) for found in heard] == [tokens for _, tokens in spliced]
+    assert [list(found.tokens) for found in heard] == [list(tokens) for _, tokens in spliced]
 
 
 @pytest.mark.parametrize(("rarity", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])
@@ -89,19 +112,20 @@ def test_rare_words_are_drawn_more_often_even_without_speakers(rarity, share):
     stretches = [[("high" if index else "low", 10)] for index in range(10)]
     splicer = Splicer(SpliceConfig(probability=1, rarity=rarity), SYSTEM, "0123456789", stretches)
     random = np.random.default_rng(0)
-    drawn = Counter(splicer.splice(0, lambda _: torch.zeros(10, 1), random)[1][0] for _ in range(1000))
+    features = torch.zeros(10, 1)
+    drawn = Counter(splicer.splice(whole(0, features), lambda _: features, random)[1][0] for _ in range(1000))
     assert drawn[SYSTEM.targets("low")[0]] / 1000 == pytest.approx(share, abs=0.04)
 
 
 def test_a_run_that_stops_between_cuts_ends_as_an_unbroken_one(small_corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(splicing, "SURE", 0)  # this model is sure of nothing
     plain = ["train.schedule={kind: warmup, steps: 3}", "model.ctc.spelling=0.3", "train.epochs=4"]
-    settings = [*plain, "augment.splice={}"]
+    settings = [*plain, "augment.splice={excerpt_seconds: 1}"]
     for epochs in (2, 3, 4):
         small_corpus.fit(tmp_path / "parts", *settings, f"train.epochs={epochs}")
-    whole = model_bytes(small_corpus.fit(tmp_path / "whole", *settings).parent)
-    assert model_bytes(tmp_path / "parts") == whole
-    assert model_bytes(small_corpus.fit(tmp_path / "plain", *plain).parent) != whole
+    unbroken = model_bytes(small_corpus.fit(tmp_path / "whole", *settings).parent)
+    assert model_bytes(tmp_path / "parts") == unbroken
+    assert model_bytes(small_corpus.fit(tmp_path / "plain", *plain).parent) != unbroken
 
 
 def test_a_model_that_cannot_time_words_is_refused(small_corpus, tmp_path):
