@@ -20,8 +20,9 @@ recipe_options=() # "NAME  help": the option --NAME VALUE sets the variable NAME
 
 # A recipe redefines this for settings that depend on the options.
 configure() { :; }
-# And this for more downloads in stage 0.
+# And these for more downloads in stage 0, and for more sets in stage 1.
 get_extras() { :; }
+make_more_sets() { :; }
 
 corpus=
 work=$root/work/$recipe

@@ -24,6 +24,7 @@ stage_prep() {
   [ -n "$corpus" ] || fail "there is no corpus yet; name it with --corpus PATH, or start at --stage 0"
   touch "$work/log/.prep-started"
   asrtool prep "$prep_kind" "$corpus" "$work/data" "${prep_options[@]}" "${overwrite[@]}"
+  make_more_sets
   for name in "${train_sets[@]}" "${dev_sets[@]}" "${test_sets[@]}"; do
     if has_set "$name" && [ "$work/log/.prep-started" -nt "$work/data/$name/text" ]; then
       fail "$work/data/$name is not from this corpus; delete it, or keep it and go on with --stage 2"

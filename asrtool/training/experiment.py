@@ -102,14 +102,14 @@ def _keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
 def _save_model(task: SpeechTask, start: System | None, out: OutputFolder) -> None:
     system = task.system
     # A model does badly on audio much longer than it has heard, so long recordings are cut to that.
-    heard = float(np.clip(np.quantile(task.train_set.seconds(), 0.99), 1, PIECE_SECONDS).round(1))
+    heard = float(np.clip(np.quantile(task.whole_set.seconds(), 0.99), 1, PIECE_SECONDS).round(1))
     seconds = system.config.decode.piece_seconds
     if start and seconds == start.config.decode.piece_seconds:
         seconds = max(seconds or PIECE_SECONDS, heard)
     decode = system.config.decode.model_copy(update={"piece_seconds": seconds or heard})
     system = replace(system, config=system.config.model_copy(update={"decode": decode}))
 
-    digests = {digest for column in task.train_set.digests.values() for digest in column if digest}
+    digests = {digest for column in task.whole_set.digests.values() for digest in column if digest}
     if task.config.init:
         digests |= read_training_record(Path(task.config.init))
     save_system(system, out, {TRAINED_ON: "".join(f"{digest}\n" for digest in sorted(digests)).encode()})

@@ -14,7 +14,7 @@ from asrtool.errors import Stopped, UserError, is_out_of_memory, name_some
 from asrtool.runtime.device import choose_dtype
 from asrtool.training.checkpoints import Checkpoints, Progress, Record
 from asrtool.training.config import TrainConfig
-from asrtool.training.records import Records
+from asrtool.training.records import Records, rounded_time
 from asrtool.training.stopping import StopRequest
 from asrtool.training.task import Indices, Task
 from asrtool.training.updates import Batch, Filler, Updater, mean_losses
@@ -44,7 +44,7 @@ def fit(task: Task, callbacks: Sequence[Callback] = ()) -> list[Record]:
             "train in another directory (in a recipe: --tag NAME), or add --overwrite"
         )
     records = Records(task.out, settings) if ranks.leads else None
-    task.start(resuming=saved is not None)
+    task.start(saved)
     progress = saved or Progress()
 
     if not progress.is_finished(settings):
@@ -180,14 +180,8 @@ def _rehearse(task: Task, updater: Updater, progress: Progress) -> None:
     log.info(
         f"{sum(weight.numel() for weight in task.model.parameters()):,} parameters; {place}, "
         f"{str(choose_dtype(settings.precision, updater.device)).removeprefix('torch.')}; "
-        f"expected to take about {_rounded_time(seconds)}, for {steps_left:,} steps of {step_seconds:.2g} s"
+        f"expected to take about {rounded_time(seconds)}, for {steps_left:,} steps of {step_seconds:.2g} s"
     )
-
-
-def _rounded_time(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
 
 
 @contextmanager

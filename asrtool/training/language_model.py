@@ -23,7 +23,7 @@ from asrtool.outputs import OutputFolder
 from asrtool.runtime.weights import save_weights
 from asrtool.tensors import Padded, pad, round_up
 from asrtool.text.tokens import Tokenizer
-from asrtool.training.checkpoints import Fingerprints, Record
+from asrtool.training.checkpoints import Fingerprints, Progress, Record
 from asrtool.training.config import TrainConfig
 from asrtool.training.dataset import TOKEN_STEP
 from asrtool.training.fit import fit
@@ -97,7 +97,7 @@ class TextTask(Task):
     def fingerprints(self) -> Fingerprints:
         return {"training": self.train_set.fingerprint(), "dev": self.dev_set.fingerprint()}
 
-    def start(self, resuming: bool) -> None:
+    def start(self, saved: Progress | None) -> None:
         log.info(f"{sum(self.train_set.lengths):,} tokens to train on")
 
     def batches(self, epoch: int) -> list[Indices]:

@@ -16,6 +16,12 @@ LOG, CURVES = "log.jsonl", "curves.png"
 SECONDS_BETWEEN_PICTURES = 60  # drawing takes as long as a small corpus's epoch
 
 
+def rounded_time(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
+
+
 class Records:
     def __init__(self, out: OutputFolder, settings: TrainConfig) -> None:
         out.check([LOG, CURVES])
@@ -37,9 +43,11 @@ class Records:
             quality = f"{self.error_name} {record['dev_error']:.2f}%"
         else:
             quality = f"perplexity {record['dev_perplexity']:.3f} a token"
+        seconds_left = record["seconds"] * (self.settings.epochs - record["epoch"])
+        left = f"; about {rounded_time(seconds_left)} left" if seconds_left >= 60 else ""
         log.info(
             f"epoch {record['epoch']}/{self.settings.epochs}: train loss {record['train_loss']:.3f}, "
-            f"dev loss {record['dev_loss']:.3f}, dev {quality}, {record['seconds']:.1f} s{skipped}"
+            f"dev loss {record['dev_loss']:.3f}, dev {quality}, {record['seconds']:.1f} s{skipped}{left}"
         )
         self._write_log(history)
         if time.monotonic() - self.drawn > SECONDS_BETWEEN_PICTURES:

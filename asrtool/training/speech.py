@@ -42,13 +42,14 @@ class SpeechTask(Task):
         ranks: Ranks = ALONE,
     ) -> None:
         self.config, self.model, self.out, self.ranks = config, system.model, out, ranks
-        self.system, self.train_set, self.dev_set = system, train_set, dev_set
+        self.system, self.whole_set, self.dev_set = system, train_set, dev_set
+        self.train_set = train_set  # as this epoch has it: spliced, and cut into excerpts
         self.join = choose_join([example.utterance.text or "" for example in train_set.examples])
 
     def fingerprints(self) -> Fingerprints:
-        return self.train_set.fingerprints("training") | self.dev_set.fingerprints("dev")
+        return self.whole_set.fingerprints("training") | self.dev_set.fingerprints("dev")
 
-    def start(self, resuming: bool) -> None:
+    def start(self, saved: Progress | None) -> None:
         if self.ranks.leads:
             report_dropped(self.train_set, "train", self.out)
             report_dropped(self.dev_set, "dev", self.out)
@@ -63,9 +64,9 @@ class SpeechTask(Task):
             f"{len(self.train_set.examples)} training utterances, "
             f"{sum(self.train_set.seconds()) / 3600:.2f} h; {self.system.tokenizer.vocabulary.size} tokens"
         )
-        if resuming:
-            return
-        if self.config.init:
+        if saved:
+            self._use_cuts(saved)
+        elif self.config.init:
             self.model.eval()
             scores = self.evaluate(self.ranks.share(self.dev_batches()))
             log.info(
@@ -76,21 +77,25 @@ class SpeechTask(Task):
 
     def start_epoch(self, progress: Progress, share: Share) -> None:
         splice = self.config.augment.splice
-        if splice and not progress.step and is_time_to_cut(progress.epoch - 1):
-            self.train_set = replace(self.train_set, splicer=None)
+        if splice and not progress.step and is_time_to_cut(splice, progress.epoch - 1):
+            self.train_set = self.whole_set
             # An epoch's batches have the shapes whose kernels are ready.
             progress.stretches = self._cut_at_words(share(self.batches(0)))
             log.info("cut the training utterances into %d stretches", sum(map(len, progress.stretches)))
+        self._use_cuts(progress)
+
+    def _use_cuts(self, progress: Progress) -> None:
+        splice = self.config.augment.splice
         if splice and progress.stretches:
             speakers = [example.utterance.speaker for example in self.train_set.examples]
             splicer = Splicer(splice, self.system, speakers, progress.stretches, self.join)
             seed = (self.config.train.seed, progress.epoch)
-            self.train_set = replace(self.train_set, splicer=splicer, excerpt_seed=seed)
+            self.train_set = replace(self.whole_set, splicer=splicer, excerpt_seed=seed)
 
     @torch.no_grad()
     def _cut_at_words(self, batches: Iterable[Indices]) -> list[Stretches]:
         """Every training example's stretches, from this rank's batches and the other ranks'."""
-        plain, found = replace(self.train_set, noise=None), {}
+        plain, found = replace(self.whole_set, noise=None), {}
         for indices in batches:
             features = plain.load(indices).features
             with autocast(self.config.train, self.model.device):

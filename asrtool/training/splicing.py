@@ -43,9 +43,12 @@ class Excerpt(NamedTuple):
     tokens: np.ndarray
 
 
-def is_time_to_cut(epochs_done: int) -> bool:
-    """After 1, 2, 4, ... epochs, since the model's idea of where the words are changes ever more slowly."""
-    return epochs_done.bit_count() == 1
+def is_time_to_cut(config: SpliceConfig, epochs_done: int) -> bool:
+    """After 2, 4, 8, ... epochs, since the model's idea of where the words are changes ever more slowly.
+
+    Excerpts make each later epoch cheaper, so with them the first cut comes after 1.
+    """
+    return epochs_done.bit_count() == 1 and (epochs_done > 1 or config.excerpt_seconds is not None)
 
 
 def choose_join(texts: Sequence[str]) -> Join:

@@ -26,8 +26,8 @@ class Task(ABC):
         """Digests of the data, by which a checkpoint knows its own."""
 
     @abstractmethod
-    def start(self, resuming: bool) -> None:
-        """Called once, when the directory is known to hold no other run."""
+    def start(self, saved: Progress | None) -> None:
+        """Called once, when the directory is known to hold no other run. `saved` is its checkpoint's."""
 
     def start_epoch(self, progress: Progress, share: Share) -> None:  # noqa: B027
         """Called before each epoch, and on resuming within one."""

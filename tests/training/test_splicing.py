@@ -1,5 +1,7 @@
 """On the tone language, where every word's time is known and a model built by hand reads any utterance."""
 
+import json
+import signal
 from collections import Counter
 from dataclasses import replace
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from asrtool.errors import UserError
+from asrtool.errors import Stopped, UserError
 from asrtool.features.augment import SpliceConfig
 from asrtool.features.spectral import compute_features
 from asrtool.search.ctc import greedy_ctc
@@ -15,7 +17,7 @@ from asrtool.tensors import pad
 from asrtool.text.tokens import RESERVED, UnitConfig, UnitTokenizer
 from asrtool.training import splicing
 from asrtool.training.splicing import Excerpt, Splicer, choose_join, cut_at_words
-from tests.runs import model_bytes
+from tests.runs import before_step, model_bytes
 from tests.tones import WORD_SECONDS, speak, text_of, tone_system
 
 SYSTEM = tone_system()
@@ -126,6 +128,18 @@ def test_a_run_that_stops_between_cuts_ends_as_an_unbroken_one(small_corpus, tmp
     unbroken = model_bytes(small_corpus.fit(tmp_path / "whole", *settings).parent)
     assert model_bytes(tmp_path / "parts") == unbroken
     assert model_bytes(small_corpus.fit(tmp_path / "plain", *plain).parent) != unbroken
+
+
+def test_a_run_resumes_late_in_an_epoch_of_excerpts(small_corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(splicing, "SURE", 0)
+    settings = ["augment.splice={excerpt_seconds: 1}", "train.batch_seconds=1"]
+    unbroken = small_corpus.fit(tmp_path / "whole", *settings).parent
+    steps = json.loads((unbroken / "log.jsonl").read_text().splitlines()[-1])["steps"]
+    assert steps > 2 * 16 + 2  # the second epoch has more steps than whole utterances would give
+    before_step(monkeypatch, steps - 2, lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Stopped):
+        small_corpus.fit(tmp_path / "parts", *settings)
+    assert model_bytes(small_corpus.fit(tmp_path / "parts", *settings).parent) == model_bytes(unbroken)
 
 
 def test_a_model_that_cannot_time_words_is_refused(small_corpus, tmp_path):
