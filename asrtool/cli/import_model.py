@@ -5,7 +5,6 @@ import typer
 
 from asrtool.cli.model_options import TrustCode
 from asrtool.cli.overwrite import Overwrite
-from asrtool.outputs import OutputFolder
 
 
 def import_model(
@@ -23,6 +22,7 @@ def import_model(
     from asrtool.checkpoints.model_dir import MODEL_FILES, OWN_LM, TUNED, save_system
     from asrtool.checkpoints.sources import files_of, load_model, locate
     from asrtool.data.digests import TRAINED_ON
+    from asrtool.outputs import OutputFolder
 
     path, extras = locate(source), (OWN_LM, TUNED, TRAINED_ON)
     folder = OutputFolder(out, "import", overwrite, inputs=files_of(path))
