@@ -17,7 +17,7 @@ _OPENINGS = {
     "lm": rb"# asrtool 1: .*",
     "tune": rb"((search|beam|ctc_weight|lm_weight): [\w.]+\n)*penalty: [\d.-]+\n",
 }
-STARTING_SECONDS = 30  # that a recipe may take to start its next program
+STARTING_SECONDS = 30  # that it may take to start the next program, or to import matplotlib
 SLOWEST_WRITING = 2e6  # bytes in a second
 
 
@@ -25,11 +25,12 @@ class _Layout(NamedTuple):
     mark: str  # shows that the command ran here
     witness: str  # dates the run
     files: str  # the names that it wrote, as a regular expression
+    seconds: float = 1  # by which they may follow the witness
 
 
 _TABLES = r"text|segments|spk2utt|utt2(spk|dur|speed|num_frames)|(wav|feats)\.scp|features\.yaml"
 _SCORES = r"summary\.(txt|json)|(speakers|utterances|errors)\.csv|alignments\.txt|report\.html"
-_LOGS = r"log\.jsonl|curves\.png"
+_LOGS = _Layout(".lock", "log.jsonl", r"log\.jsonl|curves\.png", STARTING_SECONDS)
 _LAYOUTS = {
     "prep": [_Layout(".from-prep", "spk2utt", _TABLES)],
     "data": [_Layout(".from-data", "spk2utt", _TABLES)],
@@ -41,11 +42,11 @@ _LAYOUTS = {
     "score": [_Layout("report.html", "summary.json", _SCORES)],
     "train": [
         _Layout("../.lock", "model.safetensors", r"config\.yaml|model\.safetensors|tokens\.\w+"),
-        _Layout(".lock", "log.jsonl", _LOGS),
+        _LOGS,
     ],
     "lm": [
         _Layout("../.lock", "lm.safetensors", r"lm\.(yaml|safetensors)|tokens\.txt"),
-        _Layout(".lock", "log.jsonl", _LOGS),
+        _LOGS,
     ],
 }
 
@@ -73,7 +74,7 @@ def _unchanged(folder: Path, layout: _Layout) -> Iterator[str]:
             listed = set(json.loads((folder / ".timed-files").read_bytes()))
     for path in folder.iterdir():
         named = path.name in listed or re.fullmatch(layout.files, path.name)
-        if named and _is_no_newer(path, folder / layout.witness):
+        if named and _is_no_newer(path, folder / layout.witness, layout.seconds):
             yield path.name
 
 
