@@ -41,7 +41,6 @@ def feats(
     from asrtool.features.source import FeatureSource, with_speeds
     from asrtool.files import claim_output
     from asrtool.jobs.run import Sharding, run_job
-    from asrtool.runtime.memory import reuse_freed_memory
     from asrtool.training.config import FeatsConfig
     from asrtool.training.finetune import load_experiment
 
@@ -57,6 +56,5 @@ def feats(
     source.audio_config()
     claim_output(out_dir, "feats")
     torch.set_num_threads(1)  # the cores go to utterances instead
-    reuse_freed_memory()
     job = FeatsJob(utterances, source, out_dir, compress)
     run_job(job, out_dir, Sharding(nj, cmd, shard, merge, sys.argv[1:]))

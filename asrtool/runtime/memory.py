@@ -12,14 +12,6 @@ from typing import TypeVar
 T = TypeVar("T")
 
 MOST_GROWTH = 1.05  # giving pages back is not free: the next batch must ask for them again
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-
-
-def reuse_freed_memory() -> None:
-    """By default a freed tensor's pages go back to the system, and the next layer pays to get them again."""
-    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
-        set_option(M_MMAP_THRESHOLD, 32 << 20)
-        set_option(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def trimming(batches: Iterable[T]) -> Iterator[T]:
