@@ -5,8 +5,13 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
+from subprocess import DEVNULL, PIPE
+from typing import BinaryIO
 
+from asrtool.audio.samples import spool
 from asrtool.errors import UserError
 
 _NUMBER = r"-?\d+(?:\.\d+)?k?"
@@ -84,13 +89,12 @@ def absolute_entry(entry: str, base: str) -> str:
     return f"{shlex.join(known.words)} |" if known else entry
 
 
-def run_known(command: KnownCommand) -> bytes:
+def run_known(command: KnownCommand) -> BinaryIO:
     # The program comes from PATH, never from a folder that the data names.
     program = shutil.which(command.program)
     if program is None:
         raise UserError(f"{command.program} is not on PATH; install it, or name the audio file itself")
-    strict = ["-xerror"] if command.program == "ffmpeg" else []
-    return _run([program, *strict, *command.words[1:]], command.program)
+    return _run([program, *command.words[1:]], command.program)
 
 
 def check_allowed(entry: str, allowed: bool) -> None:
@@ -100,14 +104,25 @@ def check_allowed(entry: str, allowed: bool) -> None:
         )
 
 
-def run_any(entry: str, allowed: bool) -> bytes:
-    check_allowed(entry, allowed)
+def run_any(entry: str) -> BinaryIO:
     return _run(["bash", "-o", "pipefail", "-c", entry.strip("|")], f"'{entry}'")
 
 
-def _run(words: list[str], name: str) -> bytes:
-    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        said = " ".join(done.stderr.decode(errors="replace").strip().splitlines()[-2:])
-        raise UserError(f"{name} failed with exit status {done.returncode}: {said or 'it gave no reason'}")
-    return done.stdout
+def _run(words: list[str], name: str) -> BinaryIO:
+    return spool(_output(words, name))
+
+
+def _output(words: list[str], name: str) -> Iterator[bytes]:
+    # With -R, sox's dither is the same on every run.
+    environment = os.environ | {"SOX_OPTS": f"-R {os.environ.get('SOX_OPTS', '')}".strip()}
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(words, stdin=DEVNULL, stdout=PIPE, stderr=log, env=environment) as process,
+    ):
+        assert process.stdout
+        while chunk := process.stdout.read(2**20):
+            yield chunk
+        if status := process.wait():
+            log.seek(0)
+            said = " ".join(log.read().decode(errors="replace").strip().splitlines()[-2:])
+            raise UserError(f"{name} failed with exit status {status}: {said or 'it gave no reason'}")

@@ -12,25 +12,27 @@ logger = logging.getLogger(__name__)
 
 _BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _WMA_FILE_SIZE = re.compile(rb"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11.{32}(.{8})", re.DOTALL)
-_MP3_KILOBITS = (
-    (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),  # MPEG 2 and 2.5
-    (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),  # MPEG 1
-)
+_MATROSKA_HEAD = b"\x1a\x45\xdf\xa3"
+_MATROSKA_SEGMENT, _MATROSKA_CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 
 
 def cut_short(detail: str) -> UserError:
     return UserError(f"the audio is cut short or damaged ({detail}); copy or download it again")
 
 
+def no_such_track(track: int, tracks: int) -> UserError:
+    return UserError(f"there is no audio track {track} among {tracks}; --track counts from 0")
+
+
 def check_container(file: BinaryIO) -> bool:
-    """Raise if part of the file is missing. False if its length is known only after decoding it."""
+    """Raise if part of the file is missing. False if libsndfile would not read it to its end."""
     size = file.seek(0, os.SEEK_END)
     if size == 0:
         raise UserError("the audio is empty (0 bytes); copy or record it again")
-    start = _after_id3_tags(file)
-    head = _read_at(file, start, 1024)
+    start = after_tags(file, 0)
+    head = read_at(file, start, 1024)
     if head[:4] == b"RIFF":
-        return _check_wav(file, start, size)
+        return _check_riff(file, head, start, size)
     if head[:4] == b"OggS":
         return _check_ogg(file)
     if head[:4] == b"fLaC":
@@ -38,11 +40,11 @@ def check_container(file: BinaryIO) -> bool:
     if head[:4] == b"NIST":
         return _check_sphere(head, size)
     if head[:1] == b"\xff":
-        return _check_mp3(head, size - start)
+        return False  # MPEG audio, whose length libsndfile would guess
     if head[4:8] == b"ftyp":
         _check_mp4(file, size)
-    elif head[:4] == b"\x1a\x45\xdf\xa3":
-        _check_matroska(head, size)
+    elif head[:4] == _MATROSKA_HEAD:
+        _check_matroska(file, size)
     elif wma := _WMA_FILE_SIZE.search(head):
         _expect(int.from_bytes(wma[1], "little"), size)
     return True
@@ -54,15 +56,7 @@ def check_logged_sizes(log: str) -> None:
         _expect(int(promised), int(present))
 
 
-def check_mp3_frame(frame: bytes, seconds: float) -> None:
-    """Raise if a layer III frame is shorter than its bit rate says."""
-    if len(frame) > 2 and frame[0] == 0xFF:
-        kilobits = _MP3_KILOBITS[frame[1] >> 3 & 1][frame[2] >> 4]
-        if len(frame) < int(kilobits * 125 * seconds):
-            raise cut_short("it stops inside an MP3 frame")
-
-
-def _read_at(file: BinaryIO, position: int, count: int) -> bytes:
+def read_at(file: BinaryIO, position: int, count: int) -> bytes:
     file.seek(position)
     return file.read(count)
 
@@ -72,26 +66,58 @@ def _expect(promised: int, present: int) -> None:
         raise cut_short(f"its header promises {promised} bytes, and {present} are there")
 
 
-def _after_id3_tags(file: BinaryIO) -> int:
-    position = 0
-    while (tag := _read_at(file, position, 10)).startswith(b"ID3"):
-        position += 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
-    return position
+def after_tags(file: BinaryIO, position: int) -> int:
+    """Where the ID3 and APE tags that start at `position` end, with any zeros that pad them."""
+    while True:
+        tag = read_at(file, position, 32)
+        if tag.startswith(b"ID3") and len(tag) > 9:
+            position += 20 if tag[5] & 0x10 else 10
+            position += sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:10])))
+            padding = read_at(file, position, 4096)
+            if (rest := padding.lstrip(b"\0")).startswith(b"\xff"):
+                position += len(padding) - len(rest)
+        elif tag.startswith(b"APETAGEX"):
+            position += 32 + int.from_bytes(tag[12:16], "little")
+        elif tag.startswith(b"TAG"):
+            position += 128
+        else:
+            return position
 
 
-def _check_wav(file: BinaryIO, start: int, size: int) -> bool:
+def set_wav_length(file: BinaryIO, distrust: bool) -> None:
+    """Make a WAV header that came down a pipe state the length that followed, if it has none to trust."""
+    if read_at(file, 0, 4) == b"RIFF":
+        start, length = _find_wav_samples(file, 0)
+        if distrust or _is_placeholder(length):
+            length = min(file.seek(0, os.SEEK_END) - start, 2**32 - 1)
+            file.seek(start - 4)
+            file.write(length.to_bytes(4, "little"))
+
+
+def _is_placeholder(length: int) -> bool:
+    """A program that writes to a pipe cannot go back, so it leaves 0, or nearly 2**31 or 2**32."""
+    return length == 0 or 2**31 - 2**16 <= length <= 2**31 or length >= 2**32 - 2**16
+
+
+def _find_wav_samples(file: BinaryIO, start: int) -> tuple[int, int]:
+    """The byte at which they start, and how many bytes the header promises."""
     position = start + 12
-    while len(chunk := _read_at(file, position, 8)) == 8 and any(chunk):
+    while len(chunk := read_at(file, position, 8)) == 8 and any(chunk):
         length = int.from_bytes(chunk[4:], "little")
         position += 8
         if chunk[:4] == b"data":
-            # A program that writes to a pipe cannot go back, so it leaves 0, or nearly 2**31 or 2**32.
-            if length == 0 or 2**31 - 2**16 <= length <= 2**31 or length >= 2**32 - 2**16:
-                return position == size
-            _expect(length, size - position)
-            return True
+            return position, length
         position += length + length % 2
     raise cut_short("it has a WAV header and no samples")
+
+
+def _check_riff(file: BinaryIO, head: bytes, start: int, size: int) -> bool:
+    whole = start + 8, int.from_bytes(head[4:8], "little")  # as for AVI
+    position, length = _find_wav_samples(file, start) if head[8:12] == b"WAVE" else whole
+    if _is_placeholder(length):
+        return position == size
+    _expect(length, size - position)
+    return True
 
 
 def _check_ogg(file: BinaryIO) -> bool:
@@ -120,19 +146,30 @@ def _ogg_checksum(page: bytes) -> bytes:
 
 def _check_mp4(file: BinaryIO, size: int) -> None:
     position = 0
-    while (box := _read_at(file, position, 16))[4:8].isalnum():
+    while (box := read_at(file, position, 16))[4:8].isalnum():
         length = int.from_bytes(box[:4])
         position += max(8, int.from_bytes(box[8:]) if length == 1 else length or size - position)
         _expect(position, size)
 
 
-def _check_matroska(head: bytes, size: int) -> None:
-    # The segment's length follows its id. Leading zeros give the field's width; all ones mean "unknown".
-    if field := head.partition(b"\x18\x53\x80\x67")[2]:
-        width = 9 - field[0].bit_length()
-        length = int.from_bytes(field[:width]) % 2 ** (7 * width)
-        if length != 2 ** (7 * width) - 1:
-            _expect(len(head) - len(field) + width + length, size)
+def _check_matroska(file: BinaryIO, size: int) -> None:
+    """Every block, since a demuxer steps over bad ones, which then look like a drop-out."""
+    position, end = 0, size
+    while position < end:
+        # An element has a name, a length and its contents. Leading zeros give the width of the first two.
+        head = read_at(file, position, 12).ljust(12, b"\0")
+        name = head[: 9 - head[0].bit_length()]
+        width = 9 - head[len(name)].bit_length()
+        if len(name) > 4 or width > 8:
+            raise cut_short(f"there is no Matroska element at byte {position}")
+        unknown = 2 ** (7 * width) - 1  # the length that a live recording states
+        length = int.from_bytes(head[len(name) :][:width]) & unknown
+        position += len(name) + width
+        if length != unknown:
+            _expect(position + length, size)
+            end = position + length if name == _MATROSKA_SEGMENT else end
+        if name not in (_MATROSKA_SEGMENT, _MATROSKA_CLUSTER):
+            position += length
 
 
 def _check_sphere(head: bytes, size: int) -> bool:
@@ -142,13 +179,3 @@ def _check_sphere(head: bytes, size: int) -> bool:
     frames, width = int(fields.get(b"sample_count", 0)), int(fields.get(b"sample_n_bytes", 1))
     _expect(frames * width * int(fields.get(b"channel_count", 1)), size - len(head))
     return True
-
-
-def _check_mp3(head: bytes, size: int) -> bool:
-    # Without this tag libsndfile guesses the length from the first frame, and stops there.
-    tag = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f](.{4})(.{4})", head[:64], re.DOTALL)
-    if tag is None or not any(tag[1]):
-        return False
-    promised = int.from_bytes(tag[2])
-    _expect(promised, size)
-    return size - promised < 1024  # more than a closing tag: files were joined

@@ -1,73 +1,83 @@
-"""Decoding through FFmpeg's libraries: M4A, WebM, video, streams with no stated length, parts of MP3s."""
+"""Decoding through FFmpeg's libraries: M4A, WebM, video, and streams with no stated length."""
 
-import math
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import IO, BinaryIO, cast
+from types import SimpleNamespace
+from typing import BinaryIO, cast
 
 import av
 import numpy as np
 
-from asrtool.audio.containers import check_mp3_frame, cut_short
+from asrtool.audio.containers import cut_short, no_such_track, read_at
 from asrtool.audio.limits import check_audio_size
+from asrtool.audio.samples import BLOCK_FRAMES, Recording, spooled_recording
 from asrtool.errors import UserError
 
+logger = logging.getLogger(__name__)
+
+CLOCK_JITTER_SECONDS = 0.1
 MOST_PADDING_SECONDS = 0.25
-# An MP3 frame borrows bits from those before it.
-MP3_RUN_UP_PACKETS = 32
+# A broadcast's clock may be set anew at any point. A longer leap than this is taken for that.
+LONGEST_BROADCAST_GAP_SECONDS = 600
+# Telephone codecs mark a pause with a packet this small, which FFmpeg's decoders refuse.
+PAUSE_PACKET_BYTES = 6
 
 
-def has_audio(file: BinaryIO) -> bool:
+class _Wider(Exception):
+    """The track has come to a higher rate, or to more channels, than it is being decoded to."""
+
+
+def has_audio(file: BinaryIO, name: str) -> bool:
     try:
-        with _explained(), _open(file) as media:
+        with _open(file, name) as media:
             return any(stream.codec_context and stream.rate for stream in media.streams.audio)
     except UserError:
         return False
 
 
-def decode(file: BinaryIO, sink: IO[bytes]) -> tuple[int, int, int]:
-    """Write the first audio track as float32 [frames, channels]. Returns its rate, channels and frames."""
-    file.seek(0)
-    with _explained(), _open(file) as media:
-        if not media.streams.audio or media.streams.audio[0].codec_context is None:
-            raise UserError("it has no audio track; check that it plays")
-        return _decode_track(media, media.streams.audio[0], sink)
+def decode(file: BinaryIO, name: str, track: int | None) -> Recording:
+    """A track by the container's clock, at the highest rate and with the most channels that it ever has."""
+    widest: tuple[int, av.AudioLayout] | None = None
+    while True:
+        with _open(file, name) as media:
+            stream = _choose_track(media, name, track, file)
+            rate, layout = widest or (stream.rate, stream.layout)
+            check_audio_size(0, rate)
+            try:
+                blocks = _blocks(_on_the_clock(media, stream), rate, layout)
+                return spooled_recording(blocks, rate, layout.nb_channels)
+            except _Wider as wider:
+                widest = wider.args
 
 
-def decode_mp3_part(path: str, version: object, frames: int, start: int, stop: int) -> np.ndarray:
-    """float32 [stop - start, channels]. libsndfile can do this too, but prints false errors as it seeks."""
-    with _explained(), open(path, "rb") as file:
-        offsets, packet_frames, delay = _mp3_index(path, version)
-        first = max(0, (start + delay) // packet_frames - MP3_RUN_UP_PACKETS)
-        last = math.ceil((stop + delay) / packet_frames)
-        if last >= len(offsets) or (len(offsets) - 1) * packet_frames < frames:
-            raise cut_short("MP3 frames are missing")
+def decode_mp3(packets: bytes) -> np.ndarray:
+    """float32 [frames, channels]"""
+    with _explained():
         codec = cast(av.AudioCodecContext, av.CodecContext.create("mp3float", "r"))
-        file.seek(offsets[first])
-        packets = (av.Packet(file.read(size)) for size in np.diff(offsets[first : last + 1]))
-        # One frame a packet, as [channels, frames].
-        blocks = [frame.to_ndarray() for packet in packets for frame in codec.decode(packet)]
-        if len(blocks) != last - first:
-            raise cut_short("MP3 frames are missing")
-        return np.concatenate(blocks, axis=1).T[start + delay - first * packet_frames :][: stop - start]
+        frames = codec.decode(av.Packet(packets))
+        planes = zip(
+            *([_floats(plane, frame.samples) for plane in frame.planes] for frame in frames), strict=True
+        )
+        return np.stack([np.concatenate(plane) for plane in planes]).T
 
 
-@lru_cache(maxsize=512)
-def _mp3_index(path: str, version: object) -> tuple[np.ndarray, int, int]:
-    """The byte at which each packet starts, and the last ends; a packet's frames; the encoder's delay."""
-    with open(path, "rb") as file, _open(file) as media:
-        stream = media.streams.audio[0]
-        spans = np.array([(packet.pos, packet.size) for packet in media.demux(stream) if packet.size])
-        if not len(spans) or stream.time_base is None:
-            raise cut_short("MP3 frames are missing")
-        delay = round((stream.start_time or 0) * stream.time_base * stream.rate)
-        return np.append(spans[:, 0], spans[-1].sum()), 1152 if stream.rate >= 32000 else 576, delay
+def _floats(plane: av.audio.plane.AudioPlane, count: int) -> np.ndarray:
+    return np.frombuffer(cast(bytes, plane), np.float32, count)  # in a third of the time of `to_ndarray`
 
 
-def _open(file: BinaryIO) -> av.container.InputContainer:
+@contextmanager
+def _open(file: BinaryIO, name: str) -> Iterator[av.container.InputContainer]:
+    file.seek(0)
+    # FFmpeg knows some formats only by their suffix. The rest of a name may be in any encoding.
+    suffix = os.path.splitext(name)[1].encode("ascii", "ignore").decode()
+    source = SimpleNamespace(name=f"audio{suffix}", read=file.read, seek=file.seek, tell=file.tell)
     # With no protocol allowed, a playlist cannot lead to other files or to the network.
-    return av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
+    options = {"protocol_whitelist": "none"}
+    with _explained(), av.open(source, "r", options=options, metadata_errors="ignore") as media:
+        yield media
 
 
 @contextmanager
@@ -79,28 +89,109 @@ def _explained() -> Iterator[None]:
         raise UserError(f"not audio in a known format, or damaged ({cause}); check that it plays") from None
 
 
-def _decode_track(
-    media: av.container.InputContainer, stream: av.AudioStream, sink: IO[bytes]
-) -> tuple[int, int, int]:
-    check_audio_size((media.duration or 0) / av.time_base * stream.rate, stream.rate)
-    to_float = av.AudioResampler("flt")
-    channels, frames, rate = 0, 0, stream.rate
+def _choose_track(
+    media: av.container.InputContainer, name: str, track: int | None, file: BinaryIO
+) -> av.AudioStream:
+    tracks = media.streams.audio
+    if not tracks:
+        raise UserError("it has no audio track; check that it plays")
+    if track is None:
+        defaults = (n for n, each in enumerate(tracks) if each.disposition & av.stream.Disposition.default)
+        track = next(defaults, 0)
+        if len(tracks) > 1:
+            _notice(
+                f"{name or 'audio'}: reading track {track} of {len(tracks)} (from 0); --track picks another"
+            )
+    if track >= len(tracks):
+        raise no_such_track(track, len(tracks))
+    stream = tracks[track]
+    if stream.codec_context is None and read_at(file, 0, 4) == b"NIST":
+        raise UserError(
+            "only sph2pipe reads this kind of compressed SPHERE; install it, "
+            "and put 'sph2pipe -f wav -p FILE |' in wav.scp"
+        )
+    if stream.codec_context is None or not stream.channels:
+        raise UserError("its audio track is damaged, or in a codec that FFmpeg lacks; convert it to WAV")
+    if stream.codec_context.name == f"pcm_{media.format.name}":  # FFmpeg would assume 44.1 kHz
+        raise UserError("it has no header to give its sample rate; convert it to WAV, stating the rate")
+    return stream
+
+
+@lru_cache(maxsize=1024)
+def _notice(message: str) -> None:
+    """Once, though a file is opened again and again."""
+    logger.info(message)
+
+
+def _on_the_clock(
+    media: av.container.InputContainer, stream: av.AudioStream
+) -> Iterator[av.AudioFrame | float]:
+    """The track's frames, and the seconds of silence that the container puts between them."""
+    broadcast = media.format.flags & av.format.Flags.ts_discont.value
+    origin = (media.start_time or 0) / av.time_base
+    now = heard = 0.0  # the seconds given so far, and those of them that were decoded
+    interrupted = False
     for packet in media.demux(stream):
-        if packet.is_corrupt and media.format.name != "wav":  # a stream of unknown length ends so
+        # Where two broadcasts were joined a packet is marked as corrupt, though nothing is missing.
+        interrupted |= packet.is_corrupt
+        if packet.is_corrupt and media.format.name not in ("wav", "mpegts"):  # a WAV of no length ends so
             raise cut_short("a packet is incomplete")
-        if stream.codec_context.name.startswith("mp3") and packet.duration and packet.time_base:
-            check_mp3_frame(bytes(packet), float(packet.duration * packet.time_base))
-        for frame in packet.decode():
-            for block in to_float.resample(frame):
-                samples = block.to_ndarray().reshape(block.samples, -1)
-                sink.write(samples.tobytes())
-                channels, frames, rate = samples.shape[1], frames + block.samples, block.sample_rate
-                check_audio_size(frames, rate)
-    if not frames:
+        for frame in _decode_packet(packet):
+            if isinstance(frame, float):
+                now += frame
+            else:
+                gap = 0.0 if frame.time is None else frame.time - origin - now
+                if gap < -1 or (broadcast and gap > LONGEST_BROADCAST_GAP_SECONDS):
+                    origin, interrupted = origin + gap, False
+                elif gap > CLOCK_JITTER_SECONDS:
+                    if interrupted:
+                        raise cut_short(f"packets are missing at {now:.1f} s")
+                    check_audio_size((now + gap) * frame.rate, frame.rate)
+                    yield gap
+                    now += gap
+                now, heard = now + frame.samples / frame.rate, heard + frame.samples / frame.rate
+            yield frame
+    if not now:
         raise UserError("no audio could be decoded; check that it plays")
-    # These demuxers step over damage, and their stated length is that of the only track.
-    if media.format.name in ("matroska,webm", "asf") and len(media.streams) == 1 and media.duration:
-        promised = (media.duration - (media.start_time or 0)) / av.time_base
-        if frames / rate < promised - MOST_PADDING_SECONDS:
-            raise cut_short(f"it has {frames / rate:.2f} s of the {promised:.2f} s that it promises")
-    return rate, channels, frames
+    # These formats have no drop-outs, and their demuxers step over damage.
+    if media.format.name in ("asf", "flac") and len(media.streams) == 1:
+        promised = max(now, ((media.duration or 0) - (media.start_time or 0)) / av.time_base)
+        if heard < promised - MOST_PADDING_SECONDS:
+            raise cut_short(f"it has {heard:.2f} s of the {promised:.2f} s that it promises")
+
+
+def _decode_packet(packet: av.Packet) -> list[av.AudioFrame] | list[float]:
+    try:
+        return cast(list[av.AudioFrame], packet.decode())
+    except av.FFmpegError:
+        if packet.size > PAUSE_PACKET_BYTES:
+            raise
+        return [float((packet.duration or 0) * (packet.time_base or 0))]
+
+
+def _blocks(
+    frames: Iterator[av.AudioFrame | float], rate: int, layout: av.AudioLayout
+) -> Iterator[np.ndarray]:
+    """float32 [frames, channels]"""
+    channels = layout.nb_channels
+    resampler, form = av.AudioResampler("flt", layout, rate), None
+
+    def converted(frame: av.AudioFrame | None) -> Iterator[np.ndarray]:
+        for block in resampler.resample(frame):
+            yield _floats(block.planes[0], block.samples * channels).reshape(-1, channels)
+
+    for frame in frames:
+        if isinstance(frame, float):
+            silence = round(frame * rate)
+            for done in range(0, silence, BLOCK_FRAMES):
+                yield np.zeros((min(BLOCK_FRAMES, silence - done), channels), np.float32)
+            continue
+        if form != (form := (frame.rate, frame.layout.name, frame.format.name)):
+            if frame.rate > rate or frame.layout.nb_channels > channels:
+                raise _Wider(max(rate, frame.rate), max(layout, frame.layout, key=lambda x: x.nb_channels))
+            yield from converted(None)
+            # With its own layout a frame keeps its channels in their order.
+            same = frame.layout.nb_channels == channels
+            resampler = av.AudioResampler("flt", frame.layout if same else layout, rate)
+        yield from converted(frame)
+    yield from converted(None)

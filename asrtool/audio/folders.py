@@ -4,10 +4,12 @@ from pathlib import Path
 
 import soundfile
 
+from asrtool.audio.sndfile import HEADERLESS
+
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".mp4", ".webm", ".mka"}
-    | {".mkv", ".mov", ".avi", ".wv", ".sph", ".pcm", ".ul", ".al", ".gsm", ".aif", ".aiff", ".au", ".caf"}
-    | {".wma", ".amr", ".3gp"}
+    | {".mkv", ".mov", ".avi", ".wv", ".sph", ".gsm", ".aif", ".aiff", ".au", ".caf"}
+    | {".wma", ".amr", ".3gp", *HEADERLESS}
 )
 
 
@@ -21,7 +23,7 @@ def is_audio(path: Path) -> bool:
     from asrtool.audio.ffmpeg import has_audio  # slow to import, and most corpora never need it
 
     with path.open("rb") as file:
-        if has_audio(file):
+        if has_audio(file, path.name):
             return True
     try:
         return soundfile.info(bytes(path)).frames > 0

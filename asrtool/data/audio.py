@@ -8,8 +8,9 @@ from typing import BinaryIO, Literal
 import numpy as np
 import soxr
 
-from asrtool.audio.channels import Channel, separate_channels
-from asrtool.audio.recordings import Recording, decode_bytes, open_recording
+from asrtool.audio.channels import Channel, plan_channels, read_mix, read_without_crosstalk
+from asrtool.audio.recordings import decode_bytes, open_recording
+from asrtool.audio.samples import BLOCK_FRAMES, Recording, recording_of_array
 from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError
 
@@ -35,117 +36,168 @@ class AudioInfo:
 DEFAULTS = ReadOptions()
 
 
+@dataclass(frozen=True)
+class _Signal:
+    """A span of one channel of a recording, or of their mix."""
+
+    recording: Recording
+    start: int
+    stop: int
+    channel: Channel | None = None
+    speed: float = 1.0
+    without_crosstalk: bool = False
+
+    def __post_init__(self) -> None:
+        channels = self.recording.channels
+        if isinstance(self.channel, int) and not 0 <= self.channel < channels:
+            raise UserError(f"there is no channel {self.channel} among {channels}; --channel counts from 0")
+
+    def count(self, sample_rate: int) -> int:
+        return int((self.stop - self.start) * sample_rate / (self.recording.rate * self.speed) + 0.5)
+
+    def read(self, sample_rate: int) -> np.ndarray:
+        try:
+            samples, filled = np.empty(self.count(sample_rate), np.float32), 0
+        except MemoryError:
+            raise UserError("the audio does not fit in memory; cut it up with a segments file") from None
+        for block in self.blocks(sample_rate):
+            if len(block) == len(samples):
+                return block
+            samples[filled : filled + len(block)], filled = block, filled + len(block)
+        return samples
+
+    def blocks(self, sample_rate: int) -> Iterator[np.ndarray]:
+        rate, wanted = self.recording.rate * self.speed, self.count(sample_rate)
+        resampler = None if rate == sample_rate else soxr.ResampleStream(rate, sample_rate, 1)
+        for start in range(self.start, self.stop, BLOCK_FRAMES):
+            stop = min(start + BLOCK_FRAMES, self.stop)
+            block = np.ascontiguousarray(self._mono(start, stop))
+            if not np.isfinite(block).all():
+                raise UserError("the audio has NaN or infinite samples; make it again")
+            if resampler:
+                block = resampler.resample_chunk(block, last=stop == self.stop)[:wanted]
+            wanted -= len(block)
+            yield block
+        if wanted:
+            yield np.zeros(wanted, np.float32)
+
+    def _mono(self, start: int, stop: int) -> np.ndarray:
+        if self.recording.channels == 1:
+            return self.recording.read(start, stop)[:, 0]
+        if not isinstance(self.channel, int):
+            return read_mix(self.recording, start, stop)
+        if self.without_crosstalk:
+            return read_without_crosstalk(self.recording, self.channel, start, stop)
+        return self.recording.read(start, stop)[:, self.channel]
+
+    def apart(self, options: ReadOptions) -> tuple[int, ...]:
+        """The channels to decode one by one; none if one signal will do."""
+        if self.channel is not None or self.recording.channels == 1:
+            return ()
+        if options.channel == "each":
+            return tuple(range(self.recording.channels))
+        return plan_channels(self.recording).apart
+
+
 def read_audio(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> np.ndarray:
-    """float32 [samples], with full scale at 1."""
-    with _open_segment(utterance, options) as (recording, start, stop):
-        samples = recording.read(start, stop)
-        return to_mono(samples, recording.rate * utterance.speed, sample_rate, _number(utterance, options))
+    """float32 [samples], with full scale at 1. Channels are mixed, unless one is chosen."""
+    with _open_signal(utterance, options) as signal:
+        return signal.read(sample_rate)
+
+
+def read_blocks(
+    utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS
+) -> Iterator[np.ndarray]:
+    """`read_audio`'s result a part at a time, for audio that may be too long to hold."""
+    with _open_signal(utterance, options) as signal:
+        yield from signal.blocks(sample_rate)
+
+
+def count_samples(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> int:
+    """The length of `read_audio`'s result, from the header where that can be trusted."""
+    with _open_signal(utterance, options) as signal:
+        if signal.stop == signal.recording.frames:
+            signal.recording.check_end()
+        return signal.count(sample_rate)
+
+
+def inspect_audio(utterance: Utterance, options: ReadOptions = DEFAULTS, decode: bool = False) -> AudioInfo:
+    """With `decode`, every sample is read, which also finds damage in the middle of a file."""
+    with _open_signal(utterance, options) as signal:
+        recording, frames = signal.recording, signal.stop - signal.start
+        if decode:
+            for _ in replace(signal, speed=1).blocks(recording.rate):
+                pass
+        elif signal.stop == recording.frames:
+            recording.check_end()
+        return AudioInfo(frames, recording.rate, recording.channels, frames / recording.rate / signal.speed)
+
+
+def read_bytes(data: bytes | BinaryIO, options: ReadOptions = DEFAULTS) -> tuple[np.ndarray, int]:
+    """The contents of an audio file, as float32 [samples, channels] and their rate."""
+    recording = decode_bytes(data if isinstance(data, bytes) else data.read(), options.track)
+    return recording.read(0, recording.frames), recording.rate
 
 
 def with_choice(utterance: Utterance, options: ReadOptions) -> Utterance:
     """The utterance with the options' channel and track as its own, so that a data directory keeps them."""
-    channel = None if options.channel == "each" else options.channel
-    if channel is None and options.track is None:
-        return utterance
-    for name, own, asked in (
-        ("channel", utterance.channel, channel),
-        ("track", utterance.track, options.track),
-    ):
-        if None not in (own, asked) and own != asked:
+    for name, asked in ("channel", _one_channel(options)), ("track", options.track):
+        if asked is None or (own := getattr(utterance, name)) == asked:
+            continue
+        if own is not None:
             raise UserError(f"{utterance.id}: utt2{name} gives it {name} {own}; leave out --{name} {asked}")
-    return replace(
-        utterance,
-        channel=utterance.channel if channel is None else channel,
-        track=utterance.track if options.track is None else options.track,
-    )
+        utterance = replace(utterance, **{name: asked})  # type: ignore[arg-type]
+    return utterance
 
 
 def split_channels(utterance: Utterance, options: ReadOptions = DEFAULTS) -> list[Utterance]:
     """What to decode: the utterance itself, or a copy for each channel that is to be decoded apart."""
-    if utterance.features or utterance.channel is not None or options.channel not in (None, "each"):
+    if utterance.features or with_choice(utterance, options).channel is not None:
         return [utterance]
-    with _open_segment(utterance, options) as (recording, start, stop):
-        if recording.channels == 1:
-            return [utterance]
-        apart = _apart(recording.read(start, stop), recording.rate, options)
-    return [replace(utterance, channel=channel) for channel in apart] or [utterance]
+    with _open_signal(utterance, options) as signal:
+        apart = signal.apart(options)
+    return [replace(utterance, channel=channel, without_crosstalk=True) for channel in apart] or [utterance]
+
+
+def check_one_signal(utterance: Utterance, options: ReadOptions = DEFAULTS) -> None:
+    """Refuse to store or to learn from channels of different speech, unless the user has said how."""
+    if len(split_channels(utterance, options)) > 1:
+        raise UserError(
+            f"{utterance.id}: its channels carry different speech; choose one with --channel N or in "
+            "utt2channel, or mix them with --channel mean"
+        )
 
 
 def split_array(
     samples: np.ndarray, rate: int, sample_rate: int, options: ReadOptions = DEFAULTS
 ) -> dict[int | None, np.ndarray]:
     """`split_channels` for floats [samples] or [samples, channels]. The key None stands for a mix."""
-    if isinstance(options.channel, int):
-        return {options.channel: to_mono(samples, rate, sample_rate, options.channel)}
-    several = samples.ndim == 2 and samples.shape[1] > 1 and options.channel != "mean"
-    apart = _apart(samples, rate, options) if several else ()
-    return {channel: to_mono(samples, rate, sample_rate, channel) for channel in apart or (None,)}
+    signal = _Signal(recording_of_array(samples, rate), 0, len(samples), _one_channel(options))
+    if apart := signal.apart(options):
+        return {c: replace(signal, channel=c, without_crosstalk=True).read(sample_rate) for c in apart}
+    return {signal.channel if isinstance(signal.channel, int) else None: signal.read(sample_rate)}
 
 
-def read_bytes(data: bytes | BinaryIO, options: ReadOptions = DEFAULTS) -> tuple[np.ndarray, int]:
-    """The contents of an audio file, as float32 [samples, channels] and their rate."""
-    recording = decode_bytes(data if isinstance(data, bytes) else data.read())
-    return recording.read(0, recording.frames), recording.rate
+def to_mono(samples: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
+    """Floats [samples] or [samples, channels] at `rate` -> their mix, float32 [samples] at `sample_rate`."""
+    return split_array(samples, rate, sample_rate, ReadOptions("mean"))[None]
 
 
-def _apart(samples: np.ndarray, rate: int, options: ReadOptions) -> tuple[int, ...]:
-    return tuple(range(samples.shape[1])) if options.channel == "each" else separate_channels(samples, rate)
-
-
-def _number(utterance: Utterance, options: ReadOptions) -> int | None:
-    channel = options.channel if utterance.channel is None else utterance.channel
-    return channel if isinstance(channel, int) else None
-
-
-def count_samples(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> int:
-    """The length of `read_audio`'s result, from the header where that can be trusted."""
-    info = inspect_audio(utterance, options)
-    return _resampled_length(info.frames, info.rate * utterance.speed, sample_rate)
-
-
-def inspect_audio(utterance: Utterance, options: ReadOptions = DEFAULTS, decode: bool = False) -> AudioInfo:
-    """With `decode`, every sample is read, which also finds damage in the middle of a file."""
-    with _open_segment(utterance, options) as (recording, start, stop):
-        if decode:
-            to_mono(recording.read(start, stop), recording.rate, recording.rate)
-        elif stop == recording.frames:
-            recording.check_end()
-        seconds = (stop - start) / recording.rate / utterance.speed
-        return AudioInfo(stop - start, recording.rate, recording.channels, seconds)
-
-
-def to_mono(samples: np.ndarray, rate: float, sample_rate: int, channel: int | None = None) -> np.ndarray:
-    """Floats [samples] or [samples, channels] at `rate` -> float32 [samples] at `sample_rate`."""
-    if samples.ndim not in (1, 2) or samples.dtype.kind != "f":
-        raise UserError(
-            "expected floats from -1 to 1, shaped [samples] or [samples, channels]; "
-            f"got {samples.dtype} {list(samples.shape)}"
-        )
-    columns = samples[:, None] if samples.ndim == 1 else samples
-    _check_channel(channel, columns.shape[1])
-    picked = columns.mean(axis=1) if channel is None and columns.shape[1] > 1 else columns[:, channel or 0]
-    mono = np.ascontiguousarray(picked, np.float32)
-    if not np.isfinite(mono).all():
-        raise UserError("the audio has NaN or infinite samples; make it again")
-    if rate == sample_rate:
-        return mono
-    length = _resampled_length(len(mono), rate, sample_rate)
-    resampled = soxr.resample(mono, rate, sample_rate)[:length]
-    return resampled if len(resampled) == length else np.pad(resampled, (0, length - len(resampled)))
+def _one_channel(options: ReadOptions) -> Channel | None:
+    return None if options.channel == "each" else options.channel
 
 
 @contextmanager
-def _open_segment(utterance: Utterance, options: ReadOptions) -> Iterator[tuple[Recording, int, int]]:
-    """The utterance's recording, with the frames at which it starts and stops. Faults gain its id."""
+def _open_signal(utterance: Utterance, options: ReadOptions) -> Iterator[_Signal]:
+    """Faults gain the utterance's id."""
+    u = with_choice(utterance, options)
     try:
-        if utterance.audio is None:
+        if u.audio is None:
             raise UserError("it has no audio; add it to wav.scp")
-        shared = utterance.recording is not None
-        with open_recording(utterance.audio, options.allow_commands, keep=shared) as recording:
-            _check_channel(_number(utterance, options), recording.channels)
-            yield recording, *_bounds(utterance, recording)
+        with open_recording(u.audio, u.track, options.allow_commands, keep=u.recording is not None) as found:
+            yield _Signal(found, *_bounds(u, found), u.channel, u.speed, u.without_crosstalk)
     except UserError as error:
-        raise UserError(f"{utterance.id}: {error}") from None
+        raise UserError(f"{u.id}: {error}") from None
 
 
 def _bounds(utterance: Utterance, recording: Recording) -> tuple[int, int]:
@@ -158,12 +210,3 @@ def _bounds(utterance: Utterance, recording: Recording) -> tuple[int, int]:
         )
     stop = min(round(end * recording.rate), recording.frames)
     return min(round(utterance.start * recording.rate), stop), stop
-
-
-def _check_channel(channel: int | None, channels: int) -> None:
-    if channel is not None and not 0 <= channel < channels:
-        raise UserError(f"there is no channel {channel} among {channels}; --channel counts from 0")
-
-
-def _resampled_length(frames: int, rate: float, sample_rate: int) -> int:
-    return int(frames * sample_rate / rate + 0.5)

@@ -17,11 +17,12 @@ from asrtool.errors import UserError, raise_faults
 from asrtool.text.normalize import nfc
 
 FEATURE_SETTINGS = "features.yaml"
-_TABLES = (
+TABLES = (
     *("feats.scp", "wav.scp", "segments", "text", "utt2spk", "spk2utt"),
     *("utt2speed", "utt2channel", "utt2track", "reco2file_and_channel"),
     *("utt2dur", "reco2dur", "utt2num_frames"),
 )
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _SLOWEST, _FASTEST = 0.1, 10
 
 
@@ -40,6 +41,7 @@ class Utterance:
     channel: Channel | None = None  # None: the options decide, or else the sound
     track: int | None = None  # among a container's audio tracks, from 0
     file_and_channel: tuple[str, str] | None = None  # what stm and ctm files call the recording
+    without_crosstalk: bool = False  # for a channel that is decoded beside the others; never stored
 
 
 def is_data_dir(path: Path) -> bool:
@@ -237,9 +239,9 @@ def _hint(text: str | None) -> float | None:
 
 def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
     """Write the tables in place of any that are there. Other files, such as archives, stay."""
-    tables = _tables_of(path, list(utterances))
+    tables = tables_of(path, list(utterances))
     # The scp files go first and return last, so an interrupted run leaves no mixture that can be read.
-    for name in _TABLES:
+    for name in TABLES:
         (path / name).unlink(missing_ok=True)
     if "feats.scp" not in tables:
         (path / FEATURE_SETTINGS).unlink(missing_ok=True)
@@ -247,7 +249,7 @@ def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
         write_table(path / name, table)
 
 
-def _tables_of(path: Path, utterances: list[Utterance]) -> dict[str, dict[str, str]]:
+def tables_of(path: Path, utterances: list[Utterance]) -> dict[str, dict[str, str]]:
     faults = [] if utterances else [f"{path}: there are no utterances to write; check the input"]
     speakers: dict[str, str] = {}
     by_speaker, audio = defaultdict(list), dict[str, str]()
@@ -258,6 +260,10 @@ def _tables_of(path: Path, utterances: list[Utterance]) -> dict[str, dict[str, s
             faults.append(f"{path}: recording {u.recording or u.id} would name two files; rename one")
         if u.audio and ("\n" in u.audio or "\r" in u.audio):
             faults.append(f"{u.audio!r}: a path with a line break cannot go in wav.scp; rename it")
+        if u.audio and _NOT_UTF8.search(u.audio):
+            faults.append(
+                f"{os.fsencode(u.audio)!r}: a path that is not UTF-8 cannot go in wav.scp; rename it"
+            )
         speakers[u.id] = u.speaker
         by_speaker[u.speaker].append(u.id)
     raise_faults(faults)
@@ -296,6 +302,8 @@ def ctm_names(utterance: Utterance, channel: int | None = None) -> tuple[str, st
 
 def as_id(name: str) -> str:
     """A file's or a person's name, made fit for a table's first column."""
+    # Python keeps a byte of a file's name that is not UTF-8 as a surrogate. It is spelt as in a URL.
+    name = _NOT_UTF8.sub(lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
     return re.sub(r"\s+", "_", nfc(name).strip())
 
 

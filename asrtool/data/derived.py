@@ -10,7 +10,7 @@ from pathlib import Path
 
 from asrtool.config import differences, read_yaml
 from asrtool.data.audio import ReadOptions, inspect_audio
-from asrtool.data.datadir import _TABLES, FEATURE_SETTINGS, Utterance, _tables_of, read_data_dir
+from asrtool.data.datadir import FEATURE_SETTINGS, TABLES, Utterance, read_data_dir, tables_of
 from asrtool.data.parallel import map_utterances
 from asrtool.data.tables import format_table, read_table, read_text
 from asrtool.errors import UserError, name_some
@@ -18,7 +18,7 @@ from asrtool.outputs import OutputFolder
 
 logger = logging.getLogger(__name__)
 
-DATA_FILES = (*_TABLES, FEATURE_SETTINGS)
+DATA_FILES = (*TABLES, FEATURE_SETTINGS)
 LISTINGS = ("wav.scp", "feats.scp")  # without these, a folder is no data directory
 
 
@@ -112,7 +112,7 @@ def staged_data_dir(
 ) -> Iterator[None]:
     """Write the tables, and the origins' feature settings. They replace the old ones as the block ends."""
     settings = _shared_settings(origins) if origins and all(u.features for u in utterances) else None
-    tables = _tables_of(output.path, list(utterances))
+    tables = tables_of(output.path, list(utterances))
     with output.staging(remove=DATA_FILES, last=LISTINGS) as scratch:
         for name, table in tables.items():
             (scratch / name).write_bytes(format_table(table).encode())

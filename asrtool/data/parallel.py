@@ -7,7 +7,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import TYPE_CHECKING, TypeVar
 
 from asrtool.errors import UserError, raise_faults
@@ -50,6 +50,24 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
+def try_each(
+    function: Callable[[S], T], items: Iterable[S], workers: int | None = None
+) -> Iterator[T | UserError]:
+    """Each item's result, or the UserError that it raised, in order."""
+
+    def attempt(item: S) -> T | UserError:
+        try:
+            return function(item)
+        except UserError as error:
+            return error.with_traceback(None)  # which would hold on to the audio
+
+    remaining = iter(items)
+    chunks = iter(lambda: list(islice(remaining, CHUNK)), [])
+    workers = cores() if workers is None else workers
+    results = ordered_map(lambda chunk: list(map(attempt, chunk)), chunks, workers if workers > 1 else 0)
+    return chain.from_iterable(results)
+
+
 def try_utterances(
     function: Callable[[Utterance], T],
     utterances: Iterable[Utterance],
@@ -57,21 +75,10 @@ def try_utterances(
     workers: int | None = None,
 ) -> Iterator[tuple[Utterance, T]]:
     """Each utterance with its result, in order. One that raises a UserError goes to `faults` instead."""
-
-    def attempt(utterance: Utterance) -> tuple[Utterance, T | UserError]:
-        try:
-            return utterance, function(utterance)
-        except UserError as error:
-            named = str(error).startswith(f"{utterance.id}:")
-            return utterance, UserError(str(error) if named else f"{utterance.id}: {error}")
-
-    remaining = iter(utterances)
-    chunks = iter(lambda: list(islice(remaining, CHUNK)), [])
-    workers = cores() if workers is None else workers
-    results = ordered_map(lambda chunk: list(map(attempt, chunk)), chunks, workers if workers > 1 else 0)
-    for utterance, result in chain.from_iterable(results):
+    ahead, behind = tee(utterances)
+    for result, utterance in zip(try_each(function, ahead, workers), behind, strict=True):
         if isinstance(result, UserError):
-            faults.append(str(result))
+            faults.append(f"{utterance.id}: {str(result).removeprefix(f'{utterance.id}: ')}")
         else:
             yield utterance, result
 

@@ -145,10 +145,10 @@ def test_speed_is_what_sox_makes(wav, program, speed):
     assert count_samples(utterance, 16000) == round(48000 / speed)
 
 
-def test_channels_are_averaged_unless_one_is_chosen(tmp_path, voice):
+def test_channels_are_mixed_unless_one_is_chosen(tmp_path, voice):
     soundfile.write(tmp_path / "a.wav", np.stack([0 * voice(), voice()], axis=1), 16000, "FLOAT")
     utterance = clip(tmp_path / "a.wav")
-    assert np.array_equal(read_audio(utterance, 16000), voice() / 2)
+    assert np.array_equal(read_audio(utterance, 16000), voice())
     assert np.array_equal(read_audio(utterance, 16000, ReadOptions(channel=1)), voice())
     with pytest.raises(UserError, match="no channel 2 among 2"):
         count_samples(utterance, 16000, ReadOptions(channel=2))
@@ -189,7 +189,7 @@ def test_segments_of_a_long_mp3_are_exact_and_print_nothing(real_data, capfd):
 
 def test_a_thousand_segments_decode_their_recording_once(encoded, tmp_path, monkeypatch):
     calls, decode = [], ffmpeg.decode
-    monkeypatch.setattr(ffmpeg, "decode", lambda file, sink: calls.append(file) or decode(file, sink))
+    monkeypatch.setattr(ffmpeg, "decode", lambda *given: calls.append(given) or decode(*given))
     (tmp_path / "a.m4a").write_bytes(encoded("a.m4a").read_bytes())
     for index in range(1000):
         segment = clip(tmp_path / "a.m4a", recording="r", start=index / 400, end=index / 400 + 0.1)
