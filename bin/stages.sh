@@ -44,7 +44,7 @@ stage_feats() {
   require "$work/data/$train_set" 1
   asrtool feats "$work/data/$train_set" "$work/feats/$train_set" "${options[@]}" --perturb
   for name in "${held_out_sets[@]}"; do
-    asrtool feats "$work/data/$name" "$work/feats/$name" "${options[@]}"
+    asrtool feats "$work/data/$name" "$work/feats/$name" "${options[@]}" --train-dir "$work/data/$train_set"
   done
   note "Made features in $work/feats: $train_set ${held_out_sets[*]}"
 }

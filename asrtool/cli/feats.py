@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from asrtool.cli.model_options import Cmd, Init, Merge, Nj, Overrides, Shard
+from asrtool.cli.model_options import Cmd, Init, Merge, Nj, Overrides, Shard, TrustCode
 from asrtool.cli.options import AllowCommands, Channel, SkipBad, Track
 from asrtool.errors import UserError
 
@@ -17,6 +17,10 @@ def feats(
     ] = None,
     overrides: Overrides = None,
     init: Init = None,
+    train_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The training set, for a config's by_corpus. [default: DATA_DIR]"),
+    ] = None,
     perturb: Annotated[
         bool, typer.Option("--perturb", help="For training data: store each of the config's augment.speeds.")
     ] = False,
@@ -31,6 +35,7 @@ def feats(
     track: Track = None,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Compute features and store them in a Kaldi archive."""
     import torch
@@ -44,7 +49,16 @@ def feats(
     from asrtool.training.config import FeatsConfig
     from asrtool.training.finetune import load_experiment
 
-    settings, _ = load_experiment(FeatsConfig, config, overrides or (), init)
+    reading = ReadOptions(channel, allow_commands, skip_bad, track)
+    settings, _ = load_experiment(
+        FeatsConfig,
+        config,
+        overrides or (),
+        init,
+        train_dir=train_dir or data_dir,
+        reading=reading,
+        trust_code=trust_code,
+    )
     utterances = read_data_dir(data_dir)
     if out_dir.resolve() == data_dir.resolve():
         raise UserError(f"{out_dir}: this is the input, which is never changed; name another OUT_DIR")
@@ -52,7 +66,7 @@ def feats(
         raise UserError(f"{data_dir}: there is no wav.scp, so no audio to compute features from")
     if perturb:
         utterances = with_speeds(utterances, sorted({1.0, *settings.augment.speeds}))
-    source = FeatureSource(settings.features, ReadOptions(channel, allow_commands, skip_bad, track))
+    source = FeatureSource(settings.features, reading)
     source.audio_config()
     claim_output(out_dir, "feats")
     torch.set_num_threads(1)  # the cores go to utterances instead

@@ -56,6 +56,16 @@ def matrix_shape(entry: str) -> tuple[int, int]:
         return rows.stop - rows.start, columns.stop - columns.start
 
 
+def matrix_span(entry: str) -> tuple[str, int, int]:
+    """The file that holds an entry's whole matrix, and the matrix's first byte and size there."""
+    with _open_entry(entry) as (file, _):
+        start = file.tell()
+        if header := _binary_header(file):
+            return file.name, start, header[2]
+        _read_text_matrix(file)
+        return file.name, start, file.tell() - start
+
+
 def append_matrix(ark: BinaryIO, key: str, matrix: np.ndarray, compress: bool) -> int:
     """Write [frames, bins] to an archive, and return its offset for the scp file."""
     ark.write(f"{key} ".encode())

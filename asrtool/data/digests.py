@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from asrtool.audio.commands import is_command, known_command
-from asrtool.data.archives import read_matrix
+from asrtool.data.archives import matrix_span
 from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError
 
@@ -62,8 +62,9 @@ def _digest_recording(entry: str) -> str | None:
 
 
 def _digest_matrix(entry: str) -> str | None:
+    ranges = entry.rpartition("[")[2] if entry.endswith("]") else ""
     try:
-        return _digest(hashlib.sha256(read_matrix(entry).tobytes()).hexdigest())
+        return _digest(_digest_span(*matrix_span(entry)), ranges)
     except UserError:
         return None
 

@@ -37,7 +37,7 @@ def test_default_layout_and_order(stubbed):
     stubbed.run("--stop-stage", 4)
     work, config = stubbed.root / "work/demo", str(stubbed.root / "egs/demo/conf/conformer.yaml")
     exp, device = f"{work}/exp/conformer", ["--device", "auto"]
-    held_out, trusting = ["--config", config], [*device, "--trust-code"]
+    held_out, trusting = ["--config", config, "--train-dir", f"{work}/data/train"], [*device, "--trust-code"]
     assert stubbed.commands() == [
         ["prep", "demo", f"{stubbed.root}/egs/demo/corpus", f"{work}/data"],
         ["feats", f"{work}/data/train", f"{work}/feats/train", "--config", config, "--perturb"],

@@ -1,9 +1,12 @@
 import pytest
+import soundfile
 
-from asrtool.data.audio import ReadOptions
-from asrtool.data.datadir import read_data_dir
+from asrtool.config import load_config, read_yaml
+from asrtool.data.audio import ReadOptions, read_audio
+from asrtool.data.datadir import Utterance, read_data_dir, write_data_dir
 from asrtool.errors import UserError
 from asrtool.training.by_corpus import Measures, choose_overrides, measure
+from asrtool.training.config import ExperimentConfig
 
 TABLE = """
 by_corpus:
@@ -22,6 +25,23 @@ def test_audio_and_its_perturbed_features_measure_alike(small_corpus, command, t
     assert measures.words == len({word for u in utterances for word in u.text.split()})
     (tmp_path / "wav.scp").unlink()
     assert measure(tmp_path, ReadOptions()).hours == pytest.approx(measures.hours, rel=0.02)
+
+
+def test_features_and_training_follow_the_training_set_and_set_wins(small_corpus, command, tmp_path, caplog):
+    config, phone, run = tmp_path / "config.yaml", tmp_path / "phone", tmp_path / "run"
+    config.write_text(small_corpus.config.read_text() + TABLE)
+    utterances = read_data_dir(small_corpus.audio)[:4]
+    for u in utterances:
+        soundfile.write(tmp_path / f"{u.id}.wav", read_audio(u, 8000), 8000)
+    write_data_dir(phone, [Utterance(u.id, u.id, u.text, f"{tmp_path}/{u.id}.wav") for u in utterances])
+    command("feats", phone, tmp_path / "train", "--config", config)
+    command("feats", small_corpus.audio, tmp_path / "dev", "--config", config, "--train-dir", phone)
+    command("train", config, tmp_path / "train", tmp_path / "dev", run, "--set", "model.encoder.dim=12")
+
+    assert "by_corpus sets train.epochs=1, model.encoder.dim=8, features.sample_rate=8000" in caplog.text
+    stored = load_config(ExperimentConfig, run / "settings.yaml")
+    assert (stored.train.epochs, stored.model.encoder.dim, stored.tokens.kind) == (1, 12, "word")
+    assert read_yaml(run / "model/config.yaml")["features"]["sample_rate"] == 8000
 
 
 @pytest.mark.parametrize("condition", ["hour > 1", "hours = 1", "hours > 99 and words", "hours > many"])
