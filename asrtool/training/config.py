@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
+import yaml
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -70,6 +71,11 @@ class ExperimentConfig(SystemConfig):
     # These follow training. They are no part of a checkpoint, so a run may go on with others.
     lm: OwnLmConfig | None = Field(default=None, exclude=True)
     tune: StrictBool = Field(default=False, exclude=True)  # the search's weights, on the dev set
+
+    def as_yaml(self) -> str:
+        """A config of its own, with the rows of `by_corpus` applied."""
+        settings = self.settings() | {"lm": self.lm and self.lm.settings(), "tune": self.tune}
+        return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 class FeatsConfig(ExperimentConfig):

@@ -191,10 +191,15 @@ def _advising_on_memory(task: Task, updater: Updater, step: Step) -> Iterator[No
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        advice = task.memory_advice(task.largest(step)[0])
+        names = [task.name(index) for index in task.largest(step)[0]]
+        remedy = (
+            f"{task.batch_size_key} and raise train.accumulate" if len(names) > 1 else task.max_length_key
+        )
         if not task.config.train.activation_checkpointing:
-            advice += ", or set train.activation_checkpointing=true"
-        raise UserError(f"out of memory on {updater.device} {advice}") from None
+            remedy += ", or set train.activation_checkpointing=true"
+        raise UserError(
+            f"out of memory on {updater.device} with {name_some(names)}; lower {remedy}"
+        ) from None
 
 
 def _report_bad_steps(bad_steps: list[list[str]], steps_an_epoch: int) -> None:

@@ -92,7 +92,7 @@ class TextTask(Task):
     dev_set: TextSet
     out: OutputFolder
     ranks: Ranks
-    batch_size_key = "train.batch_tokens"
+    batch_size_key, max_length_key = "train.batch_tokens", "train.max_tokens"
 
     def fingerprints(self) -> Fingerprints:
         return {"training": self.train_set.fingerprint(), "dev": self.dev_set.fingerprint()}
@@ -117,13 +117,6 @@ class TextTask(Task):
 
     def name(self, index: int) -> str:
         return f"sentence {index + 1}"
-
-    def memory_advice(self, indices: Indices) -> str:
-        tokens = sum(self.train_set.lengths[index] for index in indices)
-        return (
-            f"with {tokens} tokens; lower train.batch_tokens (now {self.config.train.batch_tokens}) "
-            "and raise train.accumulate, or lower train.max_tokens"
-        )
 
     @torch.no_grad()
     def evaluate(self, batches: Iterable[Indices]) -> Record:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
-import yaml
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.data.batches import shuffled_batches, sorted_batches
@@ -30,7 +29,7 @@ log = logging.getLogger(__name__)
 class SpeechTask(Task):
     config: ExperimentConfig
     model: Model
-    batch_size_key = "train.batch_seconds"
+    batch_size_key, max_length_key = "train.batch_seconds", "train.max_seconds"
 
     def __init__(
         self,
@@ -54,11 +53,7 @@ class SpeechTask(Task):
             report_dropped(self.train_set, "train", self.out)
             report_dropped(self.dev_set, "dev", self.out)
             if self.config.by_corpus:
-                whole = self.config.settings() | {
-                    "lm": self.config.lm and self.config.lm.settings(),
-                    "tune": self.config.tune,
-                }
-                self.out.write({"settings.yaml": yaml.safe_dump(whole, sort_keys=False, allow_unicode=True)})
+                self.out.write({"settings.yaml": self.config.as_yaml()})
         self.ranks.wait()
         log.info(
             f"{len(self.train_set.examples)} training utterances, "
@@ -126,19 +121,6 @@ class SpeechTask(Task):
 
     def name(self, index: int) -> str:
         return self.train_set.name(index)
-
-    def memory_advice(self, indices: Indices) -> str:
-        settings = self.config.train
-        longest = max(indices, key=lambda index: self.train_set.excerpts[index].frames)
-        remedy = (
-            f"lower train.batch_seconds (now {settings.batch_seconds:g}) and raise train.accumulate"
-            if len(indices) > 1
-            else f"lower train.max_seconds (now {settings.max_seconds:g})"
-        )
-        return (
-            f"with a batch of {len(indices)}, whose longest utterance is {self.name(longest)} "
-            f"({self.train_set.excerpts[longest].frames} frames); {remedy}"
-        )
 
     @torch.no_grad()
     def evaluate(self, batches: Iterable[Indices]) -> Record:

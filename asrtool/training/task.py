@@ -19,7 +19,9 @@ class Task(ABC):
     model: nn.Module  # on its device
     out: OutputFolder  # the experiment's directory
     ranks: Ranks
-    batch_size_key: str  # the setting to lower when memory runs out
+    # The settings to lower when memory runs out.
+    batch_size_key: str
+    max_length_key: str
 
     @abstractmethod
     def fingerprints(self) -> Fingerprints:
@@ -50,10 +52,6 @@ class Task(ABC):
     @abstractmethod
     def name(self, index: int) -> str:
         """What a message calls a training example."""
-
-    @abstractmethod
-    def memory_advice(self, indices: Indices) -> str:
-        """The end of the message for a batch that does not fit."""
 
     @abstractmethod
     def evaluate(self, batches: Iterable[Indices]) -> Record:

@@ -67,9 +67,7 @@ def test_a_rehearsal_leaves_no_trace(small_corpus, optimizer):
 def test_running_out_of_memory_names_the_setting_to_lower(small_corpus, seconds, setting):
     task = small_corpus.task(f"train.batch_seconds={seconds}")
     task.model.encoder.register_forward_hook(lambda *_: torch.empty(2**60, dtype=torch.uint8))
-    with pytest.raises(
-        UserError, match=rf"out of memory on cpu.*utterance is \w+-\d+.*lower train\.{setting}"
-    ):
+    with pytest.raises(UserError, match=rf"out of memory on cpu with \w+-\d+.*lower train\.{setting}"):
         fit(task)
 
 
