@@ -1,10 +1,10 @@
 # For up to about 10 hours of speech: a small CTC model with few subwords, which a CPU can train.
-# With more, use --config conf/conformer.yaml. For Chinese, Japanese or Korean, use --set tokens.kind=char.
+# With more, use --config conf/conformer.yaml. `by_corpus`, at the end, fits these settings to your data.
 features: {kind: fbank, bins: 40}
 tokens: {kind: bpe, size: 200}
 augment:
   speeds: [0.9, 1.0, 1.1]
-  splice: {}
+  splice: {excerpt_seconds: 4}
   specaugment:
     frequency_masks: 2
     frequency_width: 0.2
@@ -27,3 +27,16 @@ train:
   average: 1
 lm: {}
 tune: true
+by_corpus:
+  sample_rate < 16000: {features.sample_rate: 8000}
+  characters > 150: {tokens: {kind: char}, train.dev_unit: char} # Chinese, Japanese or Korean
+  words > 1000 and characters <= 150: {lm.words: true}
+  hours > 3: # as in egs/mini_librispeech
+    model.encoder.layers: 8
+    model.encoder.dim: 144
+    model.encoder.heads: 3
+    model.encoder.feed_forward: 288
+    train.batch_seconds: 60
+    train.optimizer.lr: 4e-3
+    train.schedule.warmup: 0.02
+    train.epochs: 20
