@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from asrtool.checkpoints.model_dir import System
+from asrtool.data.audio import check_one_signal
 from asrtool.data.datadir import Utterance
 from asrtool.data.digests import audio_digests, feature_digests
 from asrtool.data.parallel import map_utterances
@@ -141,7 +142,14 @@ def select_examples(
     utterances: Sequence[Utterance], source: FeatureSource, system: System, max_seconds: float
 ) -> tuple[list[Example], dict[str, str]]:
     """The usable utterances, and the reason why each of the others is not."""
-    counted = list(map_utterances(source.count_frames, utterances, source.options.skip_bad))
+
+    def count_frames(utterance: Utterance) -> int:
+        frames = source.count_frames(utterance)
+        if not utterance.features:
+            check_one_signal(utterance, source.options)
+        return frames
+
+    counted = list(map_utterances(count_frames, utterances, source.options.skip_bad))
     lengths = system.model.output_lengths(torch.tensor([frames for _, frames in counted], dtype=torch.long))
     examples, dropped = [], dict.fromkeys((utterance.id for utterance in utterances), "unreadable")
     for (utterance, frames), length in zip(counted, lengths.tolist(), strict=True):

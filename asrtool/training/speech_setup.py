@@ -1,6 +1,7 @@
 """From a config and two data directories to a speech task: its tokens, its new model and its examples."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -69,7 +70,8 @@ def build_task(
 
     source, noise = FeatureSource(config.features, options), None
     if config.augment.noise:
-        noise = NoiseMixer(config.augment.noise, source.audio_config().sample_rate, options)
+        of_noise = replace(options, channel=None)  # the choice is of the speech's channel
+        noise = NoiseMixer(config.augment.noise, source.audio_config().sample_rate, of_noise)
     limit, pin = config.train.max_seconds, device.type == "cuda"
     train_set = Dataset(
         *select_examples(training, source, system, limit), source, noise, config.augment.specaugment, pin

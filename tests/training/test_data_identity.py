@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
+import asrtool
 from asrtool.data.audio import read_audio
 from asrtool.data.datadir import Utterance, read_data_dir, write_data_dir
 from asrtool.data.digests import trained_on
@@ -90,6 +91,17 @@ def test_augmentation_hears_the_channel_of_the_features(small_corpus, clips, fea
     small_corpus.fit(tmp_path / "one", *settings, train=mono)
     small_corpus.fit(tmp_path / "two", *settings, train=feats(clips("stereo", on_the_right), "--channel", 1))
     assert model_bytes(tmp_path / "two") == model_bytes(tmp_path / "one")
+
+
+def test_two_speakers_need_a_channel_which_the_noise_does_not(small_corpus, clips, tmp_path):
+    first, second = (read_audio(u, 16000) for u in read_data_dir(small_corpus.audio)[:5:4])
+    turns = np.stack([np.concatenate([first, 0 * second]), np.concatenate([0 * first, second])], 1)
+    calls = clips("calls", lambda _: turns)
+    with pytest.raises(UserError, match="channels carry different speech"):
+        small_corpus.fit(tmp_path / "run", ONCE, train=calls)
+    noisy = [ONCE, f"augment.noise.data={small_corpus.audio}"]
+    result = asrtool.train(small_corpus.config, calls, calls, tmp_path / "run", overrides=noisy, channel=1)
+    assert len(result.history) == 1
 
 
 def test_a_model_knows_its_utterances_under_other_names_and_tells_nothing(
