@@ -37,7 +37,8 @@ def report_errors(reference: str, decoded: Path) -> None:
     lines = (decoded / "text").read_text("utf-8").splitlines()
     (decoded / "joined").write_text("all " + " ".join(line.partition(" ")[2] for line in lines), "utf-8")
     (decoded / "reference").write_text(f"all {reference}", "utf-8")
-    command = [*ASRTOOL, "score", decoded / "reference", decoded / "joined", "--normalize", "--json"]
+    files = [decoded / "reference", decoded / "joined"]
+    command = [*ASRTOOL, "score", *files, "--ref-format", "kaldi", "--normalize", "--json"]
     print("  WER {rate:.2f} ({errors} / {total})".format(**json.loads(subprocess.check_output(command))))
 
 

@@ -1,4 +1,4 @@
-"""asrtool's sides of the jobs in espnet_jobs.py."""
+"""asrtool's sides of the jobs in espnet_jobs.py. Their clips are noise, so the speech detector is off."""
 
 import itertools
 
@@ -13,6 +13,7 @@ from asrtool.config import parse_config
 from asrtool.models.model import Model
 from asrtool.models.transducer import TransducerConfig, TransducerHead
 from asrtool.runtime.device import choose_dtype
+from asrtool.runtime.host import tune_process
 from asrtool.runtime.precision import set_precision
 from asrtool.search.beam import Weighted, beam_search
 from asrtool.search.transducer import TransducerPrefixScorer
@@ -34,13 +35,15 @@ PARAKEET_SIZED = {
     },
 }
 
+tune_process()  # as the command does
+
 
 def joint_search(directory, device, count, precision):
     recognizer, clips = Recognizer.load(directory, device, precision), noise_clips(count)
     ratio = (TOKENS + 0.5) / FRAMES
     options = {"beam": BEAM, "ctc_weight": CTC_WEIGHT, "min_length_ratio": ratio, "max_length_ratio": ratio}
     options["batch_seconds"] = 1.1 * count * SECONDS  # one batch
-    return lambda: [found.text for found in recognizer.transcribe(clips, **options)]
+    return lambda: [found.text for found in recognizer.transcribe(clips, vad=False, **options)]
 
 
 def large_ctc(device, count):
@@ -51,7 +54,7 @@ def large_ctc(device, count):
     set_precision(model, "auto", torch.device(device))
     recognizer, clips = Recognizer(System(config, tokenizer, model)), noise_clips(count)
     options = {"search": "greedy", "batch_seconds": 65 * SECONDS}
-    return lambda: [found.text for found in recognizer.transcribe(clips, **options)]
+    return lambda: [found.text for found in recognizer.transcribe(clips, vad=False, **options)]
 
 
 def transducer_head():

@@ -83,7 +83,7 @@ def _speech(setting: Setting) -> tuple[list[Path], float, dict[str, str]]:
 
 def _agreement(references: dict[str, str], ours: dict[str, str], theirs: dict[str, str]) -> str:
     from asrtool.scoring import error_rate
-    from asrtool.scoring.rules import drop_punctuation
+    from asrtool.text.normalize import drop_punctuation
 
     said, *heard = (
         [" ".join(drop_punctuation(texts[key]).lower().split()) for key in references]

@@ -36,7 +36,7 @@ def tone_system():
     encoder = {"kind": "rnn", "cell": "plain", "layers": 1, "dim": 3, "bidirectional": False}
     model = {"subsampler": {"kind": "none"}, "encoder": encoder, "ctc": {}}
     settings = {"features": {"bins": BINS}, "tokens": {"kind": "word"}, "model": model}
-    config = parse_config(SystemConfig, settings | {"decode": {"search": "greedy"}}, "test")
+    config = parse_config(SystemConfig, settings | {"decode": {"search": "greedy", "vad": False}}, "test")
     tokenizer = build_tokenizer(config.tokens, list(HERTZ))
     model = Model(config.model, BINS, tokenizer.vocabulary).eval().requires_grad_(False)
     for weight in model.parameters():

@@ -67,6 +67,10 @@ def decode(
     max_length_ratio: Annotated[float | None, typer.Option(help="Most tokens to an encoder frame.")] = None,
     batch_seconds: Annotated[float | None, typer.Option(help="Audio in a batch, padding included.")] = None,
     piece_seconds: PieceSeconds = None,
+    vad: Annotated[
+        bool | None,
+        typer.Option("--vad/--no-vad", help="Leave out audio in which no speech is detected. [default: on]"),
+    ] = None,
     language: Language = None,
     overrides: Annotated[
         list[str] | None,
@@ -128,6 +132,7 @@ def decode(
         max_length_ratio=max_length_ratio,
         batch_seconds=batch_seconds,
         piece_seconds=piece_seconds,
+        vad=vad,
         language=language,
         word_times=format != "text",
     )

@@ -19,9 +19,9 @@ from asrtool.tensors import pad
 def plot_utterance(engine: Engine, utterance: Utterance, reference: bool, directory: Path) -> Path:
     """`save_attention` for the utterance's own text with `reference`, and else for what the model hears."""
     reader, text = engine.reader, utterance.text
-    if reader.count_frames(utterance) > engine.limits.whole:
+    if reader.count_frames(utterance) > engine.segmenter.whole:
         raise UserError(
-            f"{utterance.id}: longer than {engine.limits.whole * reader.frame_seconds:g} s, the most that "
+            f"{utterance.id}: longer than {engine.segmenter.whole * reader.frame_seconds:g} s, the most that "
             "this model decodes in one piece; cut it with a `segments` file"
         )
     if not reference:

@@ -5,8 +5,9 @@ fails has its `UserError` in place of a result, and the others go on.
 """
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -17,16 +18,17 @@ from tqdm import tqdm
 from asrtool.checkpoints.model_dir import System
 from asrtool.data.batches import sorted_batches
 from asrtool.data.parallel import CHUNK, cores, ordered_map
-from asrtool.errors import UserError
+from asrtool.errors import UserError, is_out_of_memory
+from asrtool.features.pauses import Span
 from asrtool.features.source import FeatureSource
 from asrtool.features.spectral import AudioFeaturesConfig, compute_batch
-from asrtool.inference.inputs import Input, measure, open_sources
+from asrtool.inference.hallucinations import is_invented, without_loops
+from asrtool.inference.inputs import Input, Source, measure, open_sources
 from asrtool.inference.options import DecodeOptions
-from asrtool.inference.segmenting import Cut, Limits, find_cuts
+from asrtool.inference.segmenting import SURE_SPEECH, Cut, Segmenter
 from asrtool.inference.transcript import Piece, Transcript, join_transcripts
 from asrtool.inference.word_times import can_time_words, time_hypothesis
 from asrtool.models.model import Model
-from asrtool.runtime.device import is_out_of_memory
 from asrtool.search.beam import Hypothesis
 from asrtool.search.decoding import search
 from asrtool.search.fusion import Fusion
@@ -34,6 +36,9 @@ from asrtool.tensors import Padded, pad, round_up
 
 log = logging.getLogger(__name__)
 
+LEAST_RETRY_SECONDS = 3.0  # a piece that loops is cut up and tried again, if it is as long as this
+
+S = TypeVar("S")
 T = TypeVar("T")
 Result = Transcript | UserError
 
@@ -95,15 +100,20 @@ class Engine:
         ]
 
     def cut(self, inputs: Sequence[Input]) -> list[Segmentation | UserError]:
-        """Read each input and find its pieces. Audio too short to give an encoder frame has none."""
+        """Read each input and find its pieces."""
+        opened, segmenter = list(try_each(partial(open_sources, reader=self.reader), inputs)), self.segmenter
+        whole = segmenter.surely_whole(
+            [found[0] for found in opened if isinstance(found, list) and len(found) == 1]
+        )
 
-        def cut_one(item: Input) -> Segmentation:
-            sources = open_sources(item, self.reader)
-            cuts = [cut for source in sources for cut in find_cuts(source, self.limits, self.reader.config)]
-            cuts = sorted(filter(self._gives_frames, cuts), key=lambda cut: cut.span.start)
-            return Segmentation(sources[0].frames * self.reader.frame_seconds, cuts)
+        def cut_one(sources: list[Source] | UserError) -> Segmentation:
+            if isinstance(sources, UserError):
+                raise sources
+            first = sources[0]
+            cuts = [Cut(first, Span(0, first.frames))] if first in whole else segmenter.cut(sources)
+            return Segmentation(first.frames * first.frame_seconds, list(filter(self._gives_frames, cuts)))
 
-        return list(try_each(cut_one, inputs))
+        return list(try_each(cut_one, opened))
 
     def batches(self, cuts: Sequence[Cut]) -> list[list[Cut]]:
         batches = self._batch_indices([cut.seconds for cut in cuts])
@@ -118,7 +128,9 @@ class Engine:
         else:
             features = [cut.features() for cut in cuts]
         padded = pad(features).to(device)
-        return Encoded(cuts, [model.encode(padded) for model in self._models])
+        outputs = [model.encode(padded) for model in self._models]
+        _check_finite(sum(float(output.zero_padding().sum(dtype=torch.float32)) for output in outputs))
+        return Encoded(cuts, outputs)
 
     def encode_each(self, cuts: Sequence[Cut]) -> Iterator[tuple[Cut, Padded]]:
         """Each cut with its encoder output, in the order given. One batch is held at a time."""
@@ -129,26 +141,41 @@ class Engine:
             yield from ((cut, encoded.row(index)) for index, cut in enumerate(encoded.cuts))
 
     @torch.inference_mode()
-    def search(self, encoded: Encoded) -> list[Transcript]:
-        """Each cut's transcript, with times from the start of the cut."""
-        own, *others = encoded.outputs
+    def search(self, encoded: Encoded, retry: bool = True) -> list[Transcript]:
+        """Each cut's transcript, with times from the start of the cut. None has a loop or invented text."""
+        (own, *others), transcripts = encoded.outputs, []
         lists = search(self.system.model, own, self.options, self.fusion, others)
-        return [self._transcript(hypotheses, encoded, row) for row, hypotheses in enumerate(lists)]
+        for row, (cut, found) in enumerate(zip(encoded.cuts, lists, strict=True)):
+            forced = self.options.min_length_ratio > 0  # such a length may fit nothing, or only a loop
+            # A beam drops each hypothesis whose score is not finite.
+            _check_finite(found[0].score if found else 0 if forced else math.nan)
+            kept = found if forced else [without_loops(h, self.system.tokenizer, cut.seconds) for h in found]
+            loops = kept[:1] != found[:1]
+            if loops and retry and cut.seconds >= LEAST_RETRY_SECONDS:
+                transcripts.append(self._retry_in_parts(cut))
+            elif found and self._is_invented(found[0], loops, encoded, row):
+                transcripts.append(
+                    Transcript("", (("", 0.0),), cut.seconds, False, nonspeech_seconds=cut.seconds)
+                )
+            else:
+                transcripts.append(self._transcript(kept, encoded, row))
+        return transcripts
 
     def join(self, segmentation: Segmentation | UserError, heard: Mapping[Cut, Result]) -> Result:
         """An input's transcript from those of its cuts."""
         if isinstance(segmentation, UserError):
             return segmentation
-        parts = []
+        parts = {}
         for cut in segmentation.cuts:
             if isinstance(part := heard[cut], UserError):
                 return part
-            parts.append(cut.place(part))
-        return join_transcripts(parts, segmentation.seconds, self.options.nbest, self._times_words)
+            parts[cut] = part
+        return self._join(parts, segmentation.seconds)
 
     @property
-    def limits(self) -> Limits:
-        return Limits.of(self.options.piece_seconds, self.system.model.max_frames, self.reader.frame_seconds)
+    def segmenter(self) -> Segmenter:
+        options, max_frames = self.options, self.system.model.max_frames
+        return Segmenter.of(self.reader.config, options.vad, options.piece_seconds, max_frames)
 
     def padded_seconds(self, seconds: float) -> float:
         """How much audio the encoder reads for so much: Whisper pads everything to its window."""
@@ -189,6 +216,24 @@ class Engine:
         half = len(cuts) // 2
         return self._decode(cuts[:half]) + self._decode(cuts[half:]) if half else [UserError(cause)]
 
+    def _retry_in_parts(self, cut: Cut) -> Transcript:
+        """A loop takes the place of all that is said after it, which shorter pieces can bring back."""
+        halving = replace(self.segmenter, whole=cut.frames // 2, piece=cut.frames // 2)
+        cuts = list(filter(self._gives_frames, halving.cut([cut.as_source()])))
+        heard = self.search(self.encode(cuts), retry=False) if cuts else []
+        return self._join(dict(zip(cuts, heard, strict=True)), cut.seconds)
+
+    def _is_invented(self, best: Hypothesis, loops: bool, encoded: Encoded, row: int) -> bool:
+        speech, is_mean = encoded.cuts[row].speech, self.options.per_token and self.options.search == "beam"
+        if loops:  # its score is no evidence, since a model is sure of each round after the first
+            return speech < SURE_SPEECH
+        mean_score = best.score if is_mean else best.score / max(len(best.tokens), 1)
+        return self.options.vad and is_invented(self.system.model, encoded.row(row), speech, mean_score)
+
+    def _join(self, heard: Mapping[Cut, Transcript], seconds: float) -> Transcript:
+        parts = [cut.place(part) for cut, part in heard.items()]
+        return join_transcripts(parts, seconds, self.options.nbest, self._times_words)
+
     def _transcript(self, hypotheses: list[Hypothesis], encoded: Encoded, row: int) -> Transcript:
         nbest = tuple((self.system.tokenizer.decode(h.tokens), h.score) for h in hypotheses)
         text, seconds = nbest[0][0] if nbest else "", encoded.cuts[row].seconds
@@ -201,10 +246,10 @@ class Engine:
         return Transcript(text, nbest, seconds, truncated, (Piece(text, 0, seconds),), words)
 
 
-def try_each(function: Callable[[Input], T], inputs: Sequence[Input]) -> list[T | UserError]:
+def try_each(function: Callable[[S], T], inputs: Sequence[S]) -> list[T | UserError]:
     """`map` in threads, with each error in place of its result."""
 
-    def attempt(item: Input) -> T | UserError:
+    def attempt(item: S) -> T | UserError:
         try:
             return function(item)
         except UserError as error:
@@ -214,6 +259,13 @@ def try_each(function: Callable[[Input], T], inputs: Sequence[Input]) -> list[T 
     workers = cores() if cores() > 1 and len(chunks) > 1 else 0
     results = ordered_map(lambda chunk: list(map(attempt, chunk)), chunks, workers)
     return [result for chunk in results for result in chunk]
+
+
+def _check_finite(value: float) -> None:
+    if not math.isfinite(value):
+        raise UserError(
+            "the model's output is not finite, so its weights are damaged; copy or train it again"
+        )
 
 
 def cuts_of(segmentations: Sequence[Segmentation | UserError]) -> list[Cut]:

@@ -38,7 +38,7 @@ class Waveform:
 Input = Utterance | Waveform
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """One channel of an input, or their mix."""
 
@@ -46,6 +46,7 @@ class Source:
     frame_seconds: float
     features: Callable[[Span], Tensor]  # [about the span's length, F]
     samples: Callable[[Span], Tensor] | None = None  # [N]; stored features have none
+    sample_rate: int = 0
     channel: int | None = None
     start: float = 0  # in the recording
     speed: float = 1
@@ -185,4 +186,4 @@ def _of_audio(count: int, read: Callable[[int, int], np.ndarray], config: AudioF
     def features(span: Span) -> Tensor:
         return compute_features(samples(span), config)
 
-    return Source(frames, config.hop / config.sample_rate, features, samples)
+    return Source(frames, config.hop / config.sample_rate, features, samples, config.sample_rate)

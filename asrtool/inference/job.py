@@ -21,7 +21,7 @@ from asrtool.inference.inputs import Input
 from asrtool.inference.transcript import Transcript
 from asrtool.inference.writers import Output
 from asrtool.jobs.run import Job
-from asrtool.jobs.shards import Batch, Results, digest_files, digest_input
+from asrtool.jobs.shards import PlannedBatch, Results, digest_files, digest_input
 from asrtool.runtime.memory import trimming
 
 log = logging.getLogger(__name__)
@@ -54,14 +54,14 @@ class DecodeJob(Job):
             "options": options.settings() | asdict(reading) | {"precision": self.precision},
         }
 
-    def plan(self, sharded: bool) -> list[Batch]:
+    def plan(self, sharded: bool) -> list[PlannedBatch]:
         plan = self.engine.plan(list(self.utterances.values()))
         self._settle(plan.faults.values())
         batches = [list(batch.values()) for batch in plan.batches]
         self.measured = {item.id: item for batch in batches for item in batch}
         # Time goes with the padded length, and a batch's first utterance is its longest.
         return [
-            Batch(
+            PlannedBatch(
                 [item.id for item in batch], len(batch) * self.engine.padded_seconds(batch[0].duration or 0)
             )
             for batch in batches
@@ -83,11 +83,7 @@ class DecodeJob(Job):
 
     def publish(self, results: Results, reused: set[str], store: Path) -> None:
         transcripts = {key: Transcript.of_fields(fields) for key, fields in results.items()}
-        if cut := [key for key, transcript in transcripts.items() if transcript.truncated]:
-            log.warning(
-                f"{len(cut)} transcripts met a length limit (--max-length-ratio, --min-length-ratio or "
-                f"model.decoder.max_tokens) and may lack words: {name_some(sorted(cut))}"
-            )
+        _report_gaps(transcripts)
         fresh = [transcript for key, transcript in transcripts.items() if key not in reused]
         speed = _report_speed(fresh, time.monotonic() - self.started) if fresh else None
         nbest = _format_nbest(transcripts) if self.engine.options.nbest > 1 else None
@@ -124,6 +120,21 @@ def _format_nbest(transcripts: dict[str, Transcript]) -> str:
         for key in sorted(transcripts)
         for rank, (text, score) in enumerate(transcripts[key].nbest, 1)
     )
+
+
+def _report_gaps(transcripts: dict[str, Transcript]) -> None:
+    if cut := sorted(key for key, transcript in transcripts.items() if transcript.truncated):
+        log.warning(
+            f"{len(cut)} transcripts may lack words, as the model looped or met a length limit "
+            f"(--max-length-ratio, --min-length-ratio or model.decoder.max_tokens): {name_some(cut)}"
+        )
+    left_out = {key: found.nonspeech_seconds for key, found in transcripts.items() if found.nonspeech_seconds}
+    if left_out:
+        silent = sorted(key for key in left_out if not transcripts[key].text)
+        log.info(
+            f"left out {sum(left_out.values()):.1f} s without speech from {len(left_out)} inputs"
+            + (f", of which {len(silent)} have no text: {name_some(silent)}" if silent else "")
+        )
 
 
 def _report_speed(transcripts: list[Transcript], wall_seconds: float) -> str:

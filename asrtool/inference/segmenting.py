@@ -1,21 +1,35 @@
-"""Cutting a source into the pieces that are decoded."""
+"""Cutting sources into the pieces that are decoded, without what holds no speech."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from asrtool.data.audio import ReadOptions
-from asrtool.features.pauses import Span, band_energies, cut_at_pauses, find_sounds
+from asrtool.features.pauses import Span, cut_at_pauses, find_stretches
 from asrtool.features.source import FeatureSource
-from asrtool.features.spectral import FbankConfig, FeaturesConfig, MfccConfig, compute_features
+from asrtool.features.spectral import FeaturesConfig, MfccConfig
+from asrtool.features.vad import STEP_SECONDS, detect_speech, probe_speech
 from asrtool.inference.inputs import Input, Source
 from asrtool.inference.transcript import Transcript
 
 PIECE_SECONDS = 20.0
 # A cut can cost a word, so audio stays whole up to this multiple of a piece, and up to this length.
 WHOLE_RATIO, WHOLE_SECONDS = 2.5, 40.0
-BLOCK_FRAMES = 6000  # read at once in the search for pauses
+WORD_SECONDS = 1.0  # in longer audio, speech between two pauses may overrun a piece by so much
+# A pause is left out from the first length, from the second between the turns of two channels, and
+# from as little as the third when pieces are short.
+PAUSE_SECONDS, TURN_SECONDS, LEAST_PAUSE_SECONDS = 2.0, 1.0, 0.5
+MARGIN_SECONDS = 0.5  # of such a pause, kept on each side of the speech
+# Probabilities of speech. The first is low because under loud music the detector is sure of only some words.
+FAINT_SPEECH = 0.05  # a long pause stays below this
+MAYBE_SPEECH = 0.3  # a piece that never reaches this is not decoded; a short pause stays below it
+SURE_SPEECH = 0.95  # the text of a piece that reaches this is not doubted
+BLOCK_FRAMES = 6000  # read at once
+ROUNDING_ENERGY = 2**-32  # about that of 16-bit samples' rounding; it keeps logarithms finite
 EDGE_FRAMES = 2  # centred windows give up to so many more frames than the audio has steps
 
 
@@ -25,6 +39,7 @@ class Cut:
 
     source: Source
     span: Span
+    speech: float = 1  # the probability of speech, where that is highest
 
     @property
     def frames(self) -> int:
@@ -37,6 +52,16 @@ class Cut:
     def features(self) -> Tensor:
         return self.source.features(self.span)
 
+    def as_source(self) -> Source:
+        """The piece as a recording of its own."""
+
+        def shifted(read: Callable[[Span], Tensor]) -> Callable[[Span], Tensor]:
+            return lambda span: read(Span(self.span.start + span.start, self.span.start + span.stop))
+
+        whole = self.source
+        samples = shifted(whole.samples) if whole.samples else None
+        return Source(self.frames, whole.frame_seconds, shifted(whole.features), samples, whole.sample_rate)
+
     def time(self, seconds: float) -> float:
         """A time in the piece as a time in the recording. It never reaches into the next piece."""
         elapsed = self.span.start * self.source.frame_seconds + min(seconds, self.seconds)
@@ -48,54 +73,80 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Limits:
-    """In frames."""
+class Segmenter:
+    """Lengths are in frames."""
 
-    whole: int  # a longer input is cut
+    features: FeaturesConfig
+    vad: bool  # without the detector, all that is not constant counts as speech
+    whole: int  # longer audio is cut
     piece: int
 
     @classmethod
-    def of(cls, piece_seconds: float | None, max_frames: int | None, frame_seconds: float) -> "Limits":
-        seconds = piece_seconds or PIECE_SECONDS
+    def of(
+        cls, features: FeaturesConfig, vad: bool, piece_seconds: float | None, max_frames: int | None
+    ) -> Self:
+        seconds, frame_seconds = piece_seconds or PIECE_SECONDS, features.frame_shift_ms / 1000
         whole = round(max(seconds, min(WHOLE_RATIO * seconds, WHOLE_SECONDS)) / frame_seconds)
         piece = max(round(seconds / frame_seconds), 1)
         if max_frames:
-            return cls(min(whole, max_frames), min(piece, max_frames - EDGE_FRAMES))
-        return cls(whole, piece)
+            whole, piece = min(whole, max_frames), min(piece, max_frames - EDGE_FRAMES)
+        return cls(features, vad, whole, piece)
 
+    def surely_whole(self, sources: Sequence[Source]) -> set[Source]:
+        """The short ones that have speech throughout. A quick look at a batch settles most utterances."""
+        short = [s for s in sources if self.vad and s.samples and 0 < s.frames <= self.whole]
+        clips = [source.samples(Span(0, source.frames)) for source in short if source.samples]
+        probes = probe_speech(clips, short[0].sample_rate) if short else []
+        pairs = zip(short, probes, strict=True)
+        return {source for source, found in pairs if max(found) >= SURE_SPEECH and min(found) >= MAYBE_SPEECH}
 
-def find_cuts(source: Source, limits: Limits, config: FeaturesConfig) -> list[Cut]:
-    """In order. Silence has none. All of the source is read, so its faults show."""
-    everything, is_short = Span(0, source.frames), source.frames <= limits.whole
-    starts = range(0, source.frames, BLOCK_FRAMES)
-    blocks = [everything] if is_short else [Span(s, min(s + BLOCK_FRAMES, source.frames)) for s in starts]
-    if not source.frames:
-        return []
-    if source.samples or isinstance(config, FbankConfig):
-        energies = torch.cat([_fit(band_energies(_fbank(source, block, config)), block) for block in blocks])
-        sounds, loudness = find_sounds(energies, source.frame_seconds), energies.log().mean(1)
-    else:
-        loudness = source.features(everything)[:, : 1 if isinstance(config, MfccConfig) else None].mean(1)
-        sounds = [everything] if loudness.min() < loudness.max() else []
-    if is_short:
-        return [Cut(source, everything)] if sounds else []
-    spans = (cut_at_pauses(loudness, sound, limits.piece, source.frame_seconds) for sound in sounds)
-    return [Cut(source, span) for pieces in spans for span in pieces]
+    def cut(self, sources: Sequence[Source]) -> list[Cut]:
+        """One input's channels, in time order. All of them is read, so that its faults show."""
+        pause = PAUSE_SECONDS if len(sources) == 1 else TURN_SECONDS
+        cuts = (cut for source in sources if source.frames for cut in self._cut(source, pause))
+        return sorted(cuts, key=lambda cut: cut.span.start)
+
+    def _cut(self, source: Source, pause_seconds: float) -> list[Cut]:
+        starts = range(0, source.frames, BLOCK_FRAMES)
+        blocks = [
+            self._hear(source, Span(start, min(start + BLOCK_FRAMES, source.frames))) for start in starts
+        ]
+        speech, loudness = map(torch.cat, zip(*blocks, strict=True))
+        second = 1 / source.frame_seconds
+        # A model that has learnt from single words has heard no long pause.
+        pause = round(min(pause_seconds * second, max(self.piece / 3, LEAST_PAUSE_SECONDS * second)))
+        margin = min(round(MARGIN_SECONDS * second), pause // 2)
+        longest = (
+            self.whole if source.frames <= self.whole else min(self.piece + WORD_SECONDS * second, self.whole)
+        )
+        # The probability takes about a second to fall all the way, which a short pause does not last.
+        least, spans = MAYBE_SPEECH if pause < round(PAUSE_SECONDS * second) else FAINT_SPEECH, []
+        for stretch in find_stretches(speech >= least, pause, margin):
+            fits = stretch.stop - stretch.start <= longest
+            spans += [stretch] if fits else cut_at_pauses(loudness, stretch, self.piece, source.frame_seconds)
+        cuts = (Cut(source, span, float(speech[span.start : span.stop].max())) for span in spans)
+        return [cut for cut in cuts if cut.speech >= MAYBE_SPEECH]
+
+    def _hear(self, source: Source, span: Span) -> tuple[Tensor, Tensor]:
+        """For each frame, the probability of speech and the loudness on a log scale."""
+        frames = span.stop - span.start
+        if source.samples is None:
+            features = source.features(span)
+            changes = F.pad(features.diff(dim=0).any(1), (1, 0))
+            return changes.float(), features[:, : 1 if isinstance(self.features, MfccConfig) else None].mean(
+                1
+            )
+        samples, hop = source.samples(span), round(source.sample_rate * source.frame_seconds)
+        hops = F.pad(samples, (0, frames * hop - len(samples))).view(frames, hop)
+        # The first follows vowels, and the second, which stresses high frequencies, follows consonants.
+        energies = torch.stack([hops.square().mean(1), hops.diff().square().mean(1)])
+        speech = (energies[1] > 0).float()
+        if self.vad:
+            steps = detect_speech(samples, source.sample_rate)
+            middles = (torch.arange(frames) + 0.5) * (source.frame_seconds / STEP_SECONDS)
+            speech = steps[middles.long().clamp(max=len(steps) - 1)]
+        return speech, (energies + ROUNDING_ENERGY).log().mean(0)
 
 
 def source_of_utterance(utterance: Input, reader: FeatureSource) -> tuple[Input, ReadOptions]:
     return utterance, reader.options
-
-
-def _fbank(source: Source, span: Span, config: FeaturesConfig) -> Tensor:
-    if isinstance(config, FbankConfig):
-        found = source.features(span)
-    else:
-        coarse = FbankConfig(sample_rate=config.sample_rate, frame_shift_ms=config.frame_shift_ms, bins=16)
-        found = compute_features(source.samples(span), coarse)
-    return found if len(found) else torch.zeros(1, 16)
-
-
-def _fit(energies: Tensor, span: Span) -> Tensor:
-    """Repeat the last frame, where framings differ in how many the end of the audio gives."""
-    return energies[torch.arange(span.stop - span.start).clamp(max=len(energies) - 1)]

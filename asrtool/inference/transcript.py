@@ -44,6 +44,7 @@ class Transcript:
     # Of a text that was aligned: the parts that are not said, and the speech that it lacks, as heard.
     unspoken: tuple[Piece, ...] = ()
     unwritten: tuple[Piece, ...] = ()
+    nonspeech_seconds: float = 0  # of the audio, left out because nobody speaks in it
 
     def __str__(self) -> str:
         return self.text
@@ -82,6 +83,9 @@ def join_transcripts(parts: Sequence[Transcript], seconds: float, nbest: int, ti
         any(part.truncated for part in parts),
         tuple(piece for part in parts for piece in part.pieces),
         tuple(word for part in parts for word in part.words or ()) if timed else None,
+        nonspeech_seconds=round(
+            max(seconds - sum(part.seconds - part.nonspeech_seconds for part in parts), 0), 3
+        ),
     )
 
 

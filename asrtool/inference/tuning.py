@@ -21,7 +21,7 @@ from asrtool.inference.recognizer import Recognizer
 from asrtool.inference.segmenting import Cut
 from asrtool.inference.transcript import Transcript
 from asrtool.scoring.rules import Rules
-from asrtool.scoring.scores import Score
+from asrtool.scoring.scores import count_errors
 from asrtool.search.fusion import Tunable, tunable_weights
 
 log = logging.getLogger(__name__)
@@ -152,7 +152,7 @@ def _search_weights(
 
     def errors_of(tried: Weights) -> int:
         heard = dev.transcribe(replace(engine, options=engine.options.model_copy(update=tried)))
-        totals = Score("", list(dev.references), list(dev.references.values()), heard, rules).totals
+        totals = count_errors(dev.references.values(), heard, rules)
         rates[tuple(tried.values())] = totals.rate
         log.info(_row([*(f"{value:g}" for value in tried.values()), totals.errors, f"{totals.rate:.2f}"]))
         return totals.errors

@@ -27,6 +27,7 @@ def random_system(*heads, encoder="conformer"):
     for head in heads:
         model |= HEADS[head]
     settings = {"features": {"bins": 20}, "model": model, "decode": {"beam": 3, "max_length_ratio": 0.3}}
+    settings["decode"]["vad"] = False  # the clips are warbles
     config = parse_config(SystemConfig, settings, "test")
     tokenizer = build_tokenizer(config.tokens, ["ab $c$"])
     torch.manual_seed(0)
@@ -137,12 +138,13 @@ def test_bf16_scores_are_close_to_fp32(heads, search, clips, tmp_path):
 
 
 def test_decode_writes_a_line_for_every_input_however_it_is_given(command, model, clips, tmp_path):
-    printed = command("decode", model, *clips.glob("*.wav"))
+    forced = ["--min-length-ratio", 0.01]  # or the random model's loops would be cut up
+    printed = command("decode", model, *clips.glob("*.wav"), *forced)
     assert [line.split()[0] for line in printed.splitlines()] == sorted([*CLIPS, "zeros"])
     assert {"none", "ms10", "ms60", "zeros"} <= set(printed.splitlines())
-    assert command("decode", model, clips) == printed
+    assert command("decode", model, clips, *forced) == printed
     command("feats", clips, tmp_path / "feats", "--set", "features.bins=20")
-    command("decode", model, tmp_path / "feats", "--out", tmp_path / "out")
+    command("decode", model, tmp_path / "feats", "--out", tmp_path / "out", *forced)
     assert (tmp_path / "out" / "text").read_text() == printed
     assert json.loads((tmp_path / "out" / "speed.json").read_text())["utterances"] == 7
 

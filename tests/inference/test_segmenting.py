@@ -1,7 +1,5 @@
 """Long recordings, silence and word times, through Python and `decode`."""
 
-import io
-import json
 
 import numpy as np
 import pytest
@@ -42,7 +40,7 @@ def windowed():
     settings = {
         "features": {"kind": "logmel", "style": "whisper", "bins": 20, "fft": 400},
         "model": model | HEADS["transformer"],
-        "decode": {"beam": 2, "min_length_ratio": 0.02, "max_length_ratio": 0.02},
+        "decode": {"beam": 2, "min_length_ratio": 0.02, "max_length_ratio": 0.02, "vad": False},
     }
     config = parse_config(SystemConfig, settings, "test")
     tokenizer = build_tokenizer(config.tokens, ["abc"])
@@ -148,74 +146,15 @@ def test_batches_count_the_window(windowed, talk):
     assert list(map(len, batches)) == [4, 4]
 
 
-def noise(kind, seconds):
-    white = np.random.default_rng(0).normal(size=round(seconds * RATE))
-    if kind == "mp3":
-        soundfile.write(file := io.BytesIO(), 1e-3 * white, RATE, format="MP3")
-        return soundfile.read(io.BytesIO(file.getvalue()))[0]
-    hum = 0.02 * np.sin(2 * np.pi * 50 * np.arange(len(white)) / RATE) + 1e-4 * white
-    return {"zeros": 0 * white, "hiss": 0.01 * white, "hum": hum}[kind]
-
-
-@pytest.mark.parametrize("kind", ["zeros", "hiss", "hum", "mp3"])
-@pytest.mark.parametrize("seconds", [0.02, 0.3, 2, 70])
-def test_silence_has_no_text(kind, seconds, windowed):
-    found = windowed.transcribe(noise(kind, seconds))
-    assert (found.text, found.pieces, found.truncated) == ("", (), False)
-
-
-def test_silence_is_left_out_and_speech_fainter_than_it_is_kept(tones, windowed):
+def test_without_the_detector_only_what_is_constant_is_left_out(tones, windowed):
     (loud, first), (faint, second) = speak(8), speak(8, seed=1, gain=0.002)
-    samples = np.concatenate([loud, noise("hiss", 25), noise("zeros", 25), faint])
-    later = 50 + len(loud) / RATE
-    assert_times(
-        tones.transcribe(samples, word_times=True).words, first + [(w, later + t) for w, t in second]
-    )
-    assert all(piece.end < 5 or piece.start > later - 1 for piece in windowed.transcribe(samples).pieces)
-
-
-def test_real_speech_is_kept_however_quiet(real_data, windowed):
-    speech = soundfile.read(min(real_data.glob("LibriSpeech/train-clean-5/*/*/*.flac")))[0]
-    samples = np.pad(0.003 * speech, 20 * RATE)
-    samples += np.random.default_rng(0).normal(0, 0.001 * speech.std(), len(samples))
-    pieces = windowed.transcribe(samples).pieces
-    assert pieces[0].start == pytest.approx(20, abs=0.7)
-    assert sum(piece.end - piece.start for piece in pieces) == pytest.approx(len(speech) / RATE, abs=1)
+    samples, later = np.concatenate([loud, np.zeros(50 * RATE), faint]), 50 + len(loud) / RATE
+    found = tones.transcribe(samples, word_times=True)
+    assert_times(found.words, first + [(word, later + start) for word, start in second])
+    assert found.nonspeech_seconds == pytest.approx(49, abs=0.1)
+    assert windowed.transcribe(np.random.default_rng(0).normal(0, 1e-4, RATE)).text
 
 
 def test_training_notes_how_long_its_utterances_are(small_run, small_corpus):
     longest = max(u.end - u.start for u in read_data_dir(small_corpus.audio))
     assert load_system(small_run / "model").config.decode.piece_seconds == pytest.approx(longest, abs=0.3)
-
-
-def test_align_keeps_the_texts_spelling_and_survives_its_faults(command, talk, tmp_path):
-    model, audio, words = talk
-    written = [(word.title() + "," * (n % 3 == 0), start) for n, (word, start) in enumerate(words)]
-    text = text_of(written[:60]) + "\r\n\r\n" + text_of(written[60:])
-    (tmp_path / "said.txt").write_text(text, encoding="utf-8-sig")
-    assert_times(ctm_words(command("align", model, audio, tmp_path / "said.txt")), written)
-
-    # The text starts late, and has one word that is not said.
-    (tmp_path / "said.txt").write_text(text_of([*words[48:100], ("zebra", 0), *words[100:]]))
-    [found] = json.loads(command("align", model, audio, tmp_path / "said.txt", "--format", "json"))
-    assert [word["text"] for word in found["words"] if word["confidence"] < 0.5] == ["zebra"]
-    assert_times([tuple(word.values()) for word in found["words"][-38:]], words[-38:])
-
-
-def test_align_takes_a_data_directorys_own_text(command, talk, tmp_path):
-    model, audio, words = talk
-    start, end = words[4][1] - 0.2, words[8][1] - 0.2
-    good = Utterance("good", "s", text_of(words[4:8]), str(audio), "talk", start, end)
-    write_data_dir(tmp_path, [good, Utterance("crammed", "s", "low " * 90, str(audio), "talk", 0, 1)])
-    with pytest.raises(UserError, match=r"crammed: the 90 words .* too many"):
-        command("align", model, tmp_path)
-    assert_times(ctm_words(command("align", model, tmp_path, "--skip-bad")), words[4:8])
-
-
-def test_what_cannot_be_aligned_says_why(tones, windowed, command, talk):
-    with pytest.raises(UserError, match="silent"):
-        tones.align(np.zeros(RATE), "low")
-    with pytest.raises(UserError, match="no CTC or transducer head"):
-        windowed.align(speak(2)[0], "a")
-    with pytest.raises(UserError, match="text file"):
-        command("align", *talk[:2])

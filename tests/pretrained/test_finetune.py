@@ -67,7 +67,7 @@ def test_each_source_learns_a_transcript(name, settings, tune, tmp_path):
     tune(name, *settings, "train.epochs=40", "train.optimizer.lr=0.03", "model.encoder.dropout=0", text="BC")
     records = [json.loads(line) for line in (tmp_path / "exp/log.jsonl").read_text().splitlines()]
     assert records[-1]["dev_loss"] < records[0]["dev_loss"] / 3
-    assert Recognizer.load(tmp_path / "exp/model").transcribe(tmp_path / "a.wav").text == "bc"
+    assert Recognizer.load(tmp_path / "exp/model").transcribe(tmp_path / "a.wav", vad=False).text == "bc"
 
 
 def test_a_new_vocabulary_keeps_the_rows_of_shared_tokens(tune):

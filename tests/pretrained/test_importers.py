@@ -61,7 +61,7 @@ def test_half_precision_weights_are_converted_only_to_the_precision_in_use(name,
         recognizer = Recognizer.load(model, "cpu", "fp32")
         found = encode(recognizer.system)
         assert_close(found.zero_padding(), exact.zero_padding(), atol=0.02, rtol=0)
-        assert recognizer.transcribe(audio()).seconds > 0
+        assert recognizer.transcribe(audio(), vad=False).seconds > 0
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -91,7 +91,9 @@ def test_outputs_equal_the_sources_own(name, checkpoint, peer_outputs):
 def test_an_imported_directory_decodes_as_its_source(name, checkpoint, command, tmp_path):
     source = checkpoint(name)
     command("import", source, tmp_path / "model")
-    direct, imported = (Recognizer.load(model).transcribe(audio()) for model in (source, tmp_path / "model"))
+    direct, imported = (
+        Recognizer.load(model).transcribe(audio(), vad=False) for model in (source, tmp_path / "model")
+    )
     assert direct == imported
     assert direct.nbest[0][1] < 0
     with pytest.raises(UserError, match="this is an input"):
