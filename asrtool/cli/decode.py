@@ -23,6 +23,8 @@ from asrtool.cli.model_options import (
     choose_lm,
 )
 from asrtool.cli.options import AllowCommands, Channels, SkipBad, Track
+from asrtool.cli.overwrite import Overwrite
+from asrtool.cli.subtitle_options import LINE_LENGTH, READING_SPEED, LineLength, ReadingSpeed
 
 
 def decode(
@@ -34,6 +36,8 @@ def decode(
     format: Annotated[
         str, typer.Option(help="text; or, with times, ctm, json, srt or vtt, which go beside DIR/text.")
     ] = "text",
+    line_length: LineLength = LINE_LENGTH,
+    reading_speed: ReadingSpeed = READING_SPEED,
     search: Annotated[
         str | None, typer.Option(help="beam, greedy, or rescore (CTC's n-best by the decoder).")
     ] = None,
@@ -89,6 +93,7 @@ def decode(
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
     trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Transcribe audio of any length, as lines of `id text`.
 
@@ -97,16 +102,17 @@ def decode(
     from asrtool.checkpoints.sources import locate
     from asrtool.config import load_settings
     from asrtool.data.audio import ReadOptions
-    from asrtool.files import claim_output
     from asrtool.inference.inputs import read_inputs
     from asrtool.inference.job import DecodeJob
     from asrtool.inference.options import DecodeOptions
     from asrtool.inference.recognizer import Recognizer
+    from asrtool.inference.subtitles import SubtitleStyle
     from asrtool.inference.writers import Output
     from asrtool.jobs.run import Sharding, run_job
+    from asrtool.outputs import OutputFolder
     from asrtool.runtime.device import count_gpus
 
-    output = Output(format, out, channel if isinstance(channel, int) else None)
+    output = Output(format, out, style=SubtitleStyle(line_length, reading_speed))
     # A machine that only submits or merges needs no GPU.
     gpus = count_gpus(device) if cmd == "local" and not merge else 0
     sharding = Sharding(nj, cmd, shard, merge, sys.argv[1:], gpus)
@@ -137,7 +143,6 @@ def decode(
         word_times=format != "text",
     )
     utterances = read_inputs(inputs, engine.reader.config, channel)
-    job = DecodeJob(model, precision, engine, utterances, output)
-    if out:
-        claim_output(out, "decode")
-    run_job(job, out, sharding)
+    protected = [*inputs, *(path / "text" for path in inputs), *filter(None, [hotwords])]
+    folder = out and OutputFolder(out, "decode", overwrite, protected)
+    run_job(DecodeJob(model, precision, engine, utterances, output, folder), out, sharding)

@@ -6,10 +6,10 @@ fails has its `UserError` in place of a result, and the others go on.
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.data.batches import sorted_batches
-from asrtool.data.parallel import CHUNK, cores, ordered_map
+from asrtool.data.parallel import try_each
 from asrtool.errors import UserError, is_out_of_memory
 from asrtool.features.pauses import Span
 from asrtool.features.source import FeatureSource
@@ -38,8 +38,6 @@ log = logging.getLogger(__name__)
 
 LEAST_RETRY_SECONDS = 3.0  # a piece that loops is cut up and tried again, if it is as long as this
 
-S = TypeVar("S")
-T = TypeVar("T")
 Result = Transcript | UserError
 
 
@@ -113,7 +111,7 @@ class Engine:
             cuts = [Cut(first, Span(0, first.frames))] if first in whole else segmenter.cut(sources)
             return Segmentation(first.frames * first.frame_seconds, list(filter(self._gives_frames, cuts)))
 
-        return list(try_each(cut_one, opened))
+        return list(try_each(cut_one, opened, workers=1))  # the detector has torch's cores
 
     def batches(self, cuts: Sequence[Cut]) -> list[list[Cut]]:
         batches = self._batch_indices([cut.seconds for cut in cuts])
@@ -244,21 +242,6 @@ class Engine:
         if self._times_words:
             words = time_hypothesis(self.system, encoded.row(row), hypotheses[0], seconds)
         return Transcript(text, nbest, seconds, truncated, (Piece(text, 0, seconds),), words)
-
-
-def try_each(function: Callable[[S], T], inputs: Sequence[S]) -> list[T | UserError]:
-    """`map` in threads, with each error in place of its result."""
-
-    def attempt(item: S) -> T | UserError:
-        try:
-            return function(item)
-        except UserError as error:
-            return UserError(str(error))
-
-    chunks = [inputs[first : first + CHUNK] for first in range(0, len(inputs), CHUNK)]
-    workers = cores() if cores() > 1 and len(chunks) > 1 else 0
-    results = ordered_map(lambda chunk: list(map(attempt, chunk)), chunks, workers)
-    return [result for chunk in results for result in chunk]
 
 
 def _check_finite(value: float) -> None:

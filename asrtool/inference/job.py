@@ -11,38 +11,51 @@ from typing import Any
 from tqdm import tqdm
 
 from asrtool.checkpoints.sources import files_of
-from asrtool.data.datadir import Utterance
+from asrtool.data.datadir import Utterance, is_data_dir
 from asrtool.data.parallel import settle_faults
 from asrtool.data.tables import format_table
 from asrtool.errors import UserError, name_some
-from asrtool.files import write_text
 from asrtool.inference.engine import Engine
 from asrtool.inference.inputs import Input
 from asrtool.inference.transcript import Transcript
-from asrtool.inference.writers import Output
+from asrtool.inference.writers import FILES, Output
 from asrtool.jobs.run import Job
 from asrtool.jobs.shards import PlannedBatch, Results, digest_files, digest_input
+from asrtool.outputs import OutputFolder
 from asrtool.runtime.memory import trimming
 
 log = logging.getLogger(__name__)
 
-TIMED_FILES = ".timed-files"  # lists what --format has written in a directory
+NBEST, SPEED = "nbest", "speed.json"
 
 
 class DecodeJob(Job):
-    """Writes to the output's directory, or else to standard output. A result is a `Transcript`'s fields."""
+    """Writes to the folder, or else to standard output. A result is a `Transcript`'s fields."""
 
     product = "text"
 
     def __init__(
-        self, model: Path, precision: str, engine: Engine, utterances: Sequence[Utterance], output: Output
+        self,
+        model: Path,
+        precision: str,
+        engine: Engine,
+        utterances: Sequence[Utterance],
+        output: Output,
+        folder: OutputFolder | None,
     ) -> None:
         self.started = time.monotonic()
         self.model, self.precision, self.engine = model, precision, engine
-        self.output, self.out = output, output.directory
+        self.output, self.folder = output, folder
         self.utterances = {utterance.id: utterance for utterance in utterances}
-        output.check(utterances)
         self.measured: dict[str, Input] = {}  # with true durations, if this process made the plan
+        output.check(utterances)
+        if folder:
+            if is_data_dir(folder.path) and not folder.overwrite:
+                raise UserError(
+                    f"{folder.path}: this is a data directory, whose `text` is for references; "
+                    "choose another output"
+                )
+            folder.check([self.product, NBEST, SPEED, *output.names(utterances)])
 
     def identity(self) -> dict[str, Any]:
         options, reading = self.engine.options, self.engine.reader.options
@@ -88,30 +101,16 @@ class DecodeJob(Job):
         speed = _report_speed(fresh, time.monotonic() - self.started) if fresh else None
         nbest = _format_nbest(transcripts) if self.engine.options.nbest > 1 else None
         text = format_table(transcripts)
-        if self.out is None and self.output.format == "text":
-            print(nbest or text, end="")
+        timed = self.output.files((self.utterances[key], found) for key, found in transcripts.items())
+        if self.folder is None:
+            print(*timed.values() if self.output.format != "text" else [nbest or text], sep="", end="")
             return
-        if (
-            self.out
-            and (self.out / self.product).exists()
-            and (self.out / self.product).read_bytes() != text.encode()
-        ):
-            for name in (*_timed_files(self.out), TIMED_FILES):  # they were made for another text
-                (self.out / name).unlink(missing_ok=True)
-        names = self.output.publish((self.utterances[key], found) for key, found in transcripts.items())
-        if self.out is None:
-            return
-        write_text(self.out / TIMED_FILES, json.dumps(sorted({*_timed_files(self.out), *names})))
-        for name, contents in {"nbest": nbest, "speed.json": speed}.items():
-            (self.out / name).unlink(missing_ok=True)
-            if contents:
-                write_text(self.out / name, contents)
-        write_text(self.out / self.product, text)
-
-
-def _timed_files(directory: Path) -> list[str]:
-    listing = directory / TIMED_FILES
-    return [Path(name).name for name in json.loads(listing.read_bytes())] if listing.exists() else []
+        files = {self.product: text, NBEST: nbest, SPEED: speed, **timed}
+        old = self.folder.path / self.product
+        if not old.exists() or old.read_bytes() != text.encode():
+            # These hold a whole run, so they would be taken for the new text's. Subtitles are a recording's.
+            files = dict.fromkeys(self.folder.owned(list(FILES.values()))) | files
+        self.folder.write(files, last=[self.product])
 
 
 def _format_nbest(transcripts: dict[str, Transcript]) -> str:

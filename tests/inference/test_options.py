@@ -128,7 +128,7 @@ def test_the_contents_of_each_file_belong_to_a_job(command, model, small_corpus,
 
     def identity():
         engine = recognizer.engine(lm=lm, hotwords=hot, ensemble=member)
-        job = DecodeJob(model, "fp32", engine, read_data_dir(small_corpus.dev), Output("text", None, None))
+        job = DecodeJob(model, "fp32", engine, read_data_dir(small_corpus.dev), Output("text", None), None)
         return str(job.identity())
 
     hot.write_text(word)

@@ -1,6 +1,7 @@
 """Model directories, and decoding through Python and the commands."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -159,17 +160,43 @@ def test_nbest_lists_are_ranked_and_do_not_outlive_their_run(command, model, cli
     assert not (tmp_path / "nbest").exists()
 
 
-def test_subtitles_do_not_outlive_their_text(command, model, clips, tmp_path):
+def test_a_shell_loop_leaves_every_subtitle_file(command, model, clips, tmp_path):
     (tmp_path / "ctm").write_text("aligned by another command")
-    for name in ("one", "three"):
+    for name in ("one", "ms60", "zeros"):
         command("decode", model, clips / f"{name}.wav", "--format", "srt", "--out", tmp_path)
-    assert [path.name for path in tmp_path.glob("*.srt")] == ["three.srt"]
+        (tmp_path / "one.srt").write_text("corrected")
+    assert sorted(path.stem for path in tmp_path.glob("*.srt")) == ["ms60", "one", "zeros"]
     assert (tmp_path / "ctm").exists()
 
 
-def test_decode_never_writes_over_a_data_directory(command, model, clips):
+@pytest.mark.parametrize("name", ["one.srt", "nbest", "text"])
+@pytest.mark.parametrize("was_ours", [False, True])
+def test_a_users_file_is_refused_by_name_before_the_work(name, was_ours, command, model, clips, tmp_path):
+    arguments = ["decode", model, clips / "one.wav", "--format", "srt", "--nbest", 2, "--out", tmp_path]
+    if was_ours:
+        command(*arguments)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match=f"{name} would be lost"):
+        command(*arguments, tmp_path / "missing.wav")  # the work would fail on this
+    assert (tmp_path / name).read_text() == "mine"
+    command(*arguments, "--overwrite")
+    assert (tmp_path / name).read_text() != "mine"
+
+
+def test_decode_never_writes_over_a_data_directory(command, model, clips, tmp_path):
+    shutil.copy(clips / "wav.scp", tmp_path)
     with pytest.raises(UserError, match="data directory"):
-        command("decode", model, clips, "--out", clips)
+        command("decode", model, tmp_path, "--out", tmp_path)
+    (tmp_path / "text").write_text("one its reference\n")
+    with pytest.raises(UserError, match="this is an input"):
+        command("decode", model, tmp_path, "--out", tmp_path, "--overwrite")
+
+
+def test_a_long_id_and_a_latin_1_name_get_their_subtitles(command, model, clips, tmp_path):
+    for name in ("한" * 83, os.fsdecode(b"caf\xe9")):
+        shutil.copy(clips / "one.wav", tmp_path / f"{name}.wav")
+    command("decode", model, tmp_path, "--format", "srt", "--out", tmp_path / "subs")
+    assert len(list(tmp_path.glob("subs/*.srt"))) == len(read_table(tmp_path / "subs/text")) == 2
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

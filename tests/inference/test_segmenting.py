@@ -1,5 +1,7 @@
 """Long recordings, silence and word times, through Python and `decode`."""
 
+import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -34,9 +36,13 @@ def talk(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def windowed():
-    """A random model of Whisper's shape, with a window of 3 s. It has words for anything."""
+    return windowed_model(window=300)
+
+
+def windowed_model(window):
+    """A random model of Whisper's shape, with positions for 3 s. It has words for anything."""
     encoder = ENCODERS["transformer"] | {"input": "none", "positions": 150}
-    model = {"subsampler": {"kind": "whisper", "dim": 8, "window": 300}, "encoder": encoder}
+    model = {"subsampler": {"kind": "whisper", "dim": 8, "window": window}, "encoder": encoder}
     settings = {
         "features": {"kind": "logmel", "style": "whisper", "bins": 20, "fft": 400},
         "model": model | HEADS["transformer"],
@@ -106,9 +112,8 @@ def test_shards_keep_the_times_and_a_new_text_takes_old_ones_away(command, talk,
     assert (tmp_path / "transcripts.json").read_text() == command(*arguments)
     command("decode", model, audio, "--out", tmp_path, "--format", "srt")
     assert {"text", "transcripts.json", "talk.srt"} <= {path.name for path in tmp_path.iterdir()}
-    (tmp_path / "text").write_text("talk of another model\n")
-    command("decode", model, audio, "--out", tmp_path)
-    assert not (tmp_path / "transcripts.json").exists()
+    command("decode", model, shutil.copy(audio, tmp_path / "other.flac"), "--out", tmp_path)
+    assert (tmp_path / "talk.srt").exists() and not (tmp_path / "transcripts.json").exists()
 
 
 def test_no_batch_of_pieces_is_larger_than_asked(tones, talk, monkeypatch):
@@ -138,6 +143,13 @@ def test_a_model_with_a_window_hears_all_of_the_audio(count, windowed):
     assert found.pieces[-1].end >= count / RATE - 0.3
     with pytest.raises(UserError, match="at most 300 frames"):
         windowed.system.model.encode(pad([torch.zeros(302, 20)]))
+
+
+def test_a_window_shorter_than_the_positions_is_filled_and_no_more():
+    samples = speak(9)[0]
+    pieces = windowed_model(window=100).transcribe(samples).pieces
+    assert all(b.start == a.end <= a.start + 1 for a, b in itertools.pairwise(pieces))
+    assert (pieces[0].start, pieces[-1].end) == (0, pytest.approx(len(samples) / RATE, abs=0.03))
 
 
 def test_batches_count_the_window(windowed, talk):

@@ -132,6 +132,12 @@ def test_the_everyday_files(real_data, recognizer):
     assert len(paths) == 7 and heard == {"stop", "up", "yes"}
 
 
+def test_the_everyday_channels(real_data, recognizer):
+    names = ("two-speakers.flac", "inverted.flac", "inverted-98.m4a")
+    found = recognizer.transcribe([real_data / "everyday/channels" / name for name in names])
+    assert [{piece.channel for piece in each.pieces} for each in found] == [{0, 1}, {None}, {None}]
+
+
 def test_two_speakers_in_their_own_channels_take_turns(command, recognizer, model, tmp_path):
     turns, parts = sentences(4), []
     for turn, samples in enumerate(turns):
@@ -150,7 +156,7 @@ def test_two_speakers_in_their_own_channels_take_turns(command, recognizer, mode
     assert sorted(line.split()[1] for line in ctm.splitlines()) == ["1", "1", "2", "2"]
 
 
-@pytest.mark.parametrize("gain", [0.6, 0])
+@pytest.mark.parametrize("gain", [0.6, -1, 0])
 def test_one_sound_in_two_channels_is_decoded_once(gain, recognizer):
     stereo = np.outer(sentences(1)[0], [gain, 1])
     assert recognizer.transcribe(stereo).text == "a"
