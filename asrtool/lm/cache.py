@@ -47,7 +47,7 @@ def compiled(path: Path, name: str, make: Callable[[], Tables]) -> Tables:
     status = path.stat()
     if status.st_size < LEAST_BYTES:  # a pipe too
         return _within_memory(path, make)
-    # No program can set the time of a file's last change, as `cp -p` sets that of its last modification.
+    # `cp -p` can give other contents the same mtime, but not the same ctime.
     stamp = [VERSION, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "asrtool" / "lm"
     folder = cache / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:24]
@@ -56,6 +56,7 @@ def compiled(path: Path, name: str, make: Callable[[], Tables]) -> Tables:
         return tables
     with ExitStack() as stack:
         with suppress(OSError):
+            cache.mkdir(0o700, parents=True, exist_ok=True)  # the tables give away the text
             stack.enter_context(locked(folder / "lock"))  # shards wait for the first of them
         if tables := _map(file, stamp):
             return tables

@@ -67,14 +67,17 @@ class Lexicon:
 
         pairs = dict.fromkeys(token_readings(lm.tokenizer, set("".join(words))))
         tokens, readings = zip(*pairs, strict=True)
-        self.tokens, self.distinct_tokens = np.array(tokens), np.unique(tokens)  # the first is [R]
+        self.tokens = np.array(tokens)  # [R]
+        self.distinct_tokens = np.unique(tokens)
         self._is_later = np.diff(tokens, prepend=-1) == 0  # [R]: another reading of its token comes first
+        # [R]: it is another reading of its token, with a gap in front
         self._adds_gap = np.array([text[:1] == GAP and (token, text[1:]) in pairs for token, text in pairs])
-        spellings, writable = [word.encode() for word in words], bytes(set(b"".join(readings)))
-        kept = [not spelling.strip(writable) for spelling in spellings]
-        self._tree = PrefixTree.of(list(compress(spellings, kept)), np.array(ids, int)[kept], unigrams)
         self._gaps = np.array([reading.count(GAP) for reading in readings])  # [R]
         self._first_part = np.arange(len(readings)) + self._gaps.cumsum() - self._gaps  # [R]
+
+        spellings, writable = [word.encode() for word in words], bytes(set(b"".join(readings)))
+        kept = [not spelling.translate(None, writable) for spelling in spellings]
+        self._tree = PrefixTree.of(list(compress(spellings, kept)), np.array(ids, int)[kept], unigrams)
         self._parts = _Parts.of(GAP.join(readings).split(GAP), self._tree.symbol_of)
 
     def start(self, count: int) -> Prefixes:
@@ -86,7 +89,10 @@ class Lexicon:
         )
 
     def is_redundant(self, prefixes: Prefixes, readings: np.ndarray, unread: np.ndarray) -> np.ndarray:
-        """Whether another reading of each row's token gives the same text, as all do where it is `unread`."""
+        """Whether another reading of each row's token would give the same text.
+
+        A gap adds nothing between words, and no reading adds anything in the rows that are left `unread`.
+        """
         return np.where(unread, self._is_later[readings], self._adds_gap[readings] & (prefixes.node == ROOT))
 
     def read(self, prefixes: Prefixes, rows: np.ndarray, readings: np.ndarray) -> None:
@@ -109,9 +115,8 @@ class Lexicon:
     def estimate(self, prefixes: Prefixes) -> np.ndarray:
         """Log-probabilities that look ahead to the end of the unfinished word."""
         unknown = self._rarest + self._letter_log_prob * prefixes.letters
-        return prefixes.log_prob + np.where(
-            prefixes.node == OUTSIDE, unknown, self._tree.look_ahead[prefixes.node]
-        )
+        known = self._tree.look_ahead[prefixes.node]
+        return prefixes.log_prob + np.where(prefixes.node == OUTSIDE, unknown, known)
 
     def _spell(self, prefixes: Prefixes, rows: np.ndarray, parts: np.ndarray) -> None:
         table = self._parts
@@ -134,9 +139,8 @@ class Lexicon:
         distinct, places = np.unique(questions, return_inverse=True)
         ngrams, log_probs = self._follow_best_form(*np.divmod(distinct, len(self.ngrams.words)))
         prefixes.context[rows] = self.ngrams.as_context(ngrams)[places]
-        prefixes.log_prob[rows] += (
-            log_probs[places] + self._letter_log_prob * unknown * prefixes.letters[rows]
-        )
+        guessed_letters = unknown * prefixes.letters[rows]
+        prefixes.log_prob[rows] += log_probs[places] + self._letter_log_prob * guessed_letters
         prefixes.text[rows] = prefixes.text[rows] * np.uint64(HASH_FACTOR) + np.uint64(GAP[0])
         prefixes.node[rows], prefixes.letters[rows] = ROOT, 0
 

@@ -1,6 +1,7 @@
 """Making an n-gram model smaller, by count cut-offs and by relative entropy (Stolcke 1998)."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,10 @@ LEAST_MASS = 1e-7  # what rounding leaves of the probability of the words that a
 
 
 def prune(ngrams: Ngrams, counts: np.ndarray, min_counts: Sequence[int], threshold: float) -> Ngrams:
-    """Drop each n-gram that is rarer than its length's `min_counts`, or whose loss would raise the perplexity
-    by a share below `threshold`. Unigrams stay, and so do the context and the suffix of an n-gram that stays.
+    """Drop each n-gram that is rarer than its length's `min_counts`, or that does too little.
+
+    That is one without which the perplexity would rise by a share below `threshold`. Unigrams stay, and so do
+    the context and the suffix of any n-gram that stays.
 
     `counts` has each node's count in the text. The probabilities after each context still sum to 1.
     """
@@ -20,12 +23,7 @@ def prune(ngrams: Ngrams, counts: np.ndarray, min_counts: Sequence[int], thresho
     for length in range(ngrams.order, 1, -1):
         level, below = ngrams.level(length), ngrams.level(length - 1)
         contexts = ngrams.split(level)[0] - below.start
-
-        def by_context(
-            values: np.ndarray, contexts: np.ndarray = contexts, below: slice = below
-        ) -> np.ndarray:
-            return np.bincount(contexts, values, below.stop - below.start)
-
+        by_context = partial(np.bincount, contexts, minlength=below.stop - below.start)
         own, shorter = np.exp(nodes.log_probs[level]), np.exp(nodes.log_probs[nodes.suffixes[level]])
         # The words that a context does not list have this much probability, after its suffix and after it.
         rest_shorter = (1 - by_context(shorter)).clip(min=LEAST_MASS).astype(np.float32)
@@ -41,9 +39,8 @@ def prune(ngrams: Ngrams, counts: np.ndarray, min_counts: Sequence[int], thresho
         kept[level] |= wanted
         kept[below.start + contexts[kept[level]]] = kept[nodes.suffixes[level][kept[level]]] = True
         dropped = ~kept[level]
-        backoffs[below] = np.log(
-            (rest + by_context(own * dropped)) / (rest_shorter + by_context(shorter * dropped))
-        )
+        spared = rest + by_context(own * dropped)
+        backoffs[below] = np.log(spared / (rest_shorter + by_context(shorter * dropped)))
     return _select(ngrams, kept, backoffs)
 
 

@@ -31,12 +31,14 @@ def token_readings(tokenizer: Tokenizer, alphabet: Container[str]) -> list[tuple
     def choices(character: str) -> list[str]:
         if punctuation_to_spaces(character, keep="'").isspace():
             return [" ", character] if character in alphabet else [" "]
-        may_begin_word = not has_spaces or re.match(f"[{UNSPACED}]", character)
+        unspaced = not has_spaces or re.match(f"[{UNSPACED}]", character)
+        may_begin_word = unspaced and not unicodedata.category(character).startswith("M")
         return [character, f" {character}"] if may_begin_word else [character]
 
     def readings(text: str) -> dict[str, None]:
-        every = islice(product(*map(choices, text)), MOST_READINGS)
-        return dict.fromkeys(re.sub(" +", " ", "".join(chosen)) for chosen in every)
+        # Backwards, so that a token with too many readings keeps those with a gap at its start.
+        every = islice(product(*map(choices, reversed(text))), MOST_READINGS)
+        return dict.fromkeys(re.sub(" +", " ", "".join(reversed(chosen))) for chosen in every)
 
     never = {vocabulary.start, vocabulary.end} - {vocabulary.blank}
     return [

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from asrtool.errors import name_some
 from asrtool.lm.arpa import UNSEEN
 from asrtool.lm.ngrams import END, START, UNKNOWN, Corpus, Ngrams
 from asrtool.text.normalize import bare_words, caseless, fold_case
+from asrtool.text.scripts import UNSPACED
 from asrtool.text.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -73,12 +75,17 @@ class WordLm:
         log_probs[corpus.ids == self.unseen] += self._letter_log_prob * np.array(
             [len(word) for word in unknown]
         )
-        # Each word once, since an n-best list repeats most of them.
-        if not self._warned and 2 * len(set(unknown)) > len(set().union(*split)) >= ENOUGH_WORDS_TO_JUDGE:
+        return np.add.reduceat(log_probs, corpus.starts).tolist()
+
+    def check_language(self, sentences: Iterable[str]) -> None:
+        """Warn once if it lacks most of the words that a model has written."""
+        spaced = (sentence for sentence in sentences if not re.search(f"[{UNSPACED}]", sentence))
+        words = dict.fromkeys(word for sentence in spaced for word in self.split(sentence))
+        unknown = [word for word in words if self.id_of(word) == self.unseen]
+        if not self._warned and 2 * len(unknown) > len(words) >= ENOUGH_WORDS_TO_JUDGE:
             self._warned = True
             log.warning(
                 "the language model lacks most words that the model writes, such as %s; check that it is "
                 "for this language",
-                name_some(list(dict.fromkeys(unknown))),
+                name_some(unknown),
             )
-        return np.add.reduceat(log_probs, corpus.starts).tolist()

@@ -61,6 +61,8 @@ def search(
         lists = _word_search(members, config, fusion)
     else:
         lists = _label_search(members, config, fusion)
+    if lm := fusion.word_lm:
+        lm.check_language(lm.tokenizer.decode(ranked[0].tokens) for ranked in lists if ranked)
     return [ranked[: config.nbest] for ranked in lists]
 
 

@@ -26,12 +26,13 @@ def scores(sentences, tokenizers, tmp_path):
     return lambda path=path: fused_scores(load_lm(path, tokenizer, CPU), tokenizer, sentences[45:55])
 
 
-def test_a_file_is_parsed_once_and_scores_the_same(scores, request):
+def test_a_file_is_parsed_once_and_scores_the_same(scores, request, tmp_path):
     plain, reads = scores(), request.getfixturevalue("reads")
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: scores(), range(4))) == [plain] * 4
     assert scores() == plain
     assert len(reads) == 1
+    assert (tmp_path / "cache/asrtool/lm").stat().st_mode & 0o077 == 0
 
 
 def test_a_change_that_keeps_the_size_and_date_is_seen(scores, reads, tmp_path):

@@ -90,6 +90,15 @@ def test_case_and_punctuation_of_a_hypothesis_do_not_matter(load):
     assert lm.log_probs([]) == []
 
 
+def test_a_model_that_lacks_most_written_words_gets_one_warning(load, sentences, caplog):
+    lm = load(CLEAN)
+    lm.check_language(["BA KO", *("天" * length for length in range(99))])
+    assert not caplog.text
+    lm.check_language(sentences)
+    lm.check_language(sentences)
+    assert caplog.text.count("lacks most words") == 1
+
+
 @pytest.mark.parametrize("has_unknown", [True, False])
 def test_an_unknown_word_is_neither_favoured_nor_ruled_out(load, has_unknown):
     contents = arpa_text(

@@ -96,6 +96,7 @@ def test_without_ctc_a_word_lm_ranks_the_whole_beam():
     last = search(model, encoded, DecodeConfig(beam=6, nbest=6))[0][-1]
     wanted = WORDS.decode(last.tokens)
     lm = SimpleNamespace(tokenizer=WORDS, log_probs=lambda texts: [-1 if t == wanted else -99 for t in texts])
+    lm.check_language = list
     fusion = Fusion(word_lm=lm)
     ((found,),) = search(model, encoded, DecodeConfig(beam=6, lm_weight=0.5), fusion)
     assert (found.tokens, found.score) == (last.tokens, pytest.approx(last.score - 0.5))
