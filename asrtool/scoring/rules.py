@@ -10,7 +10,7 @@ from asrtool.scoring.costs import KALDI, SCLITE, Costs
 from asrtool.scoring.markup import Item, Network, may_hold_markup, parse_markup
 from asrtool.scoring.normalizers import Normalizer, load_normalizer
 from asrtool.scoring.word_map import WordMap
-from asrtool.text.normalize import drop_punctuation, fold_case  # noqa: F401
+from asrtool.text.normalize import drop_punctuation
 from asrtool.text.scripts import CJK
 
 Unit = Literal["word", "char", "char-space", "mixed"]

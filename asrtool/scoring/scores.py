@@ -156,9 +156,6 @@ class ScoredSystem:
         )
 
 
-Score = ScoredSystem
-
-
 def score_system(
     reference: Transcripts, hypothesis: Transcripts, rules: Rules, mode: Mode = "strict", processes: int = 1
 ) -> ScoredSystem:
