@@ -77,10 +77,3 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision not in ("fp32", "bf16"):
         raise UserError(f"unknown precision '{precision}'; use auto, fp32 or bf16")
     return torch.bfloat16 if precision == "bf16" else torch.float32
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    # Torch's CPU allocator, cuBLAS and cuDNN raise a plain RuntimeError.
-    signs = ("can't allocate memory", "bad_alloc", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
-    typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
-    return typed or any(sign in str(error) for sign in signs)
