@@ -1,27 +1,16 @@
 """What audio files promise about their own length. Decoders read a cut-off file without a word."""
 
-import logging
 import os
 import re
-import zlib
 from typing import BinaryIO
 
+from asrtool.audio.faults import cut_short
+from asrtool.audio.ogg import check_ogg
 from asrtool.errors import UserError
 
-logger = logging.getLogger(__name__)
-
-_BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _WMA_FILE_SIZE = re.compile(rb"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11.{32}(.{8})", re.DOTALL)
 _MATROSKA_HEAD = b"\x1a\x45\xdf\xa3"
 _MATROSKA_SEGMENT, _MATROSKA_CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
-
-
-def cut_short(detail: str) -> UserError:
-    return UserError(f"the audio is cut short or damaged ({detail}); copy or download it again")
-
-
-def no_such_track(track: int, tracks: int) -> UserError:
-    return UserError(f"there is no audio track {track} among {tracks}; --track counts from 0")
 
 
 def check_container(file: BinaryIO) -> bool:
@@ -34,7 +23,7 @@ def check_container(file: BinaryIO) -> bool:
     if head[:4] == b"RIFF":
         return _check_riff(file, head, start, size)
     if head[:4] == b"OggS":
-        return _check_ogg(file)
+        return check_ogg(file)
     if head[:4] == b"fLaC":
         return int.from_bytes(head[21:26]) % 2**36 > 0  # a streaming encoder leaves the count at 0
     if head[:4] == b"NIST":
@@ -118,30 +107,6 @@ def _check_riff(file: BinaryIO, head: bytes, start: int, size: int) -> bool:
         return position == size
     _expect(length, size - position)
     return True
-
-
-def _check_ogg(file: BinaryIO) -> bool:
-    """Every page, since a decoder steps over a bad one and so moves all the audio after it."""
-    file.seek(0)
-    next_pages: dict[bytes, int] = {}  # of each stream
-    streams, ended = 0, False
-    while (head := file.read(27)) and not (ended and not head.startswith(b"OggS")):
-        lengths = file.read(head[-1])
-        page = head[:22] + bytes(4) + head[26:] + lengths + file.read(sum(lengths))
-        stream, number = head[14:18], int.from_bytes(head[18:22], "little")
-        if _ogg_checksum(page) != head[22:26] or number > next_pages.get(stream, number):
-            raise cut_short(f"an Ogg page before byte {file.tell()} is bad or missing")
-        next_pages[stream], ended = number + 1, bool(head[5] & 4)
-        streams += bool(head[5] & 2)
-    if not ended:  # some phone apps never write the mark
-        logger.warning(f"{getattr(file, 'name', 'audio')}: it has no end mark; check that it is complete")
-    return ended and streams == 1  # libsndfile would read the first stream only
-
-
-def _ogg_checksum(page: bytes) -> bytes:
-    # zlib's CRC with its bits in the other order, and without its two inversions.
-    checksum = zlib.crc32(page.translate(_BITS_REVERSED), 0xFFFFFFFF) ^ 0xFFFFFFFF
-    return checksum.to_bytes(4).translate(_BITS_REVERSED)
 
 
 def _check_mp4(file: BinaryIO, size: int) -> None:

@@ -1,18 +1,22 @@
 """Decoding through FFmpeg's libraries: M4A, WebM, video, and streams with no stated length."""
 
+import io
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from functools import lru_cache
+from itertools import chain, pairwise
 from types import SimpleNamespace
 from typing import BinaryIO, cast
 
 import av
 import numpy as np
 
-from asrtool.audio.containers import cut_short, no_such_track, read_at
+from asrtool.audio.containers import read_at
+from asrtool.audio.faults import cut_short, no_such_track
 from asrtool.audio.limits import check_audio_size
+from asrtool.audio.ogg import find_links
 from asrtool.audio.samples import BLOCK_FRAMES, Recording, spooled_recording
 from asrtool.errors import UserError
 
@@ -42,13 +46,19 @@ def decode(file: BinaryIO, name: str, track: int | None) -> Recording:
     """A track by the container's clock, at the highest rate and with the most channels that it ever has."""
     widest: tuple[int, av.AudioLayout] | None = None
     while True:
-        with _open(file, name) as media:
-            stream = _choose_track(media, name, track, file)
-            rate, layout = widest or (stream.rate, stream.layout)
-            check_audio_size(0, rate)
+        with closing(_track(file, name, track)) as frames:
+            opening = []  # up to the first sound, whose format is more to be trusted than the header's
+            for frame in frames:
+                opening.append(frame)
+                if isinstance(frame, av.AudioFrame):
+                    break
+            else:
+                raise UserError("no audio could be decoded; check that it plays")
+            rate, layout = widest or (frame.rate, frame.layout)
             try:
-                blocks = _blocks(_on_the_clock(media, stream), rate, layout)
-                return spooled_recording(blocks, rate, layout.nb_channels)
+                with _explained():
+                    blocks = _blocks(chain(opening, frames), rate, layout)
+                    return spooled_recording(blocks, rate, layout.nb_channels)
             except _Wider as wider:
                 widest = wider.args
 
@@ -66,6 +76,18 @@ def decode_mp3(packets: bytes) -> np.ndarray:
 
 def _floats(plane: av.audio.plane.AudioPlane, count: int) -> np.ndarray:
     return np.frombuffer(cast(bytes, plane), np.float32, count)  # in a third of the time of `to_ndarray`
+
+
+def _track(file: BinaryIO, name: str, track: int | None) -> Generator[av.AudioFrame | float, None, None]:
+    """FFmpeg cannot follow joined Ogg files into another format, so it gets them one by one."""
+    starts = find_links(file) if read_at(file, 0, 4) == b"OggS" else []
+    links = (
+        io.BytesIO(read_at(file, start, end - start))
+        for start, end in pairwise([*starts, file.seek(0, os.SEEK_END)])
+    )
+    for part in links if len(starts) > 1 else [file]:
+        with _open(part, name) as media:
+            yield from _on_the_clock(media, _choose_track(media, name, track))
 
 
 @contextmanager
@@ -89,9 +111,7 @@ def _explained() -> Iterator[None]:
         raise UserError(f"not audio in a known format, or damaged ({cause}); check that it plays") from None
 
 
-def _choose_track(
-    media: av.container.InputContainer, name: str, track: int | None, file: BinaryIO
-) -> av.AudioStream:
+def _choose_track(media: av.container.InputContainer, name: str, track: int | None) -> av.AudioStream:
     tracks = media.streams.audio
     if not tracks:
         raise UserError("it has no audio track; check that it plays")
@@ -105,7 +125,7 @@ def _choose_track(
     if track >= len(tracks):
         raise no_such_track(track, len(tracks))
     stream = tracks[track]
-    if stream.codec_context is None and read_at(file, 0, 4) == b"NIST":
+    if stream.codec_context is None and media.format.name == "nistsphere":
         raise UserError(
             "only sph2pipe reads this kind of compressed SPHERE; install it, "
             "and put 'sph2pipe -f wav -p FILE |' in wav.scp"
@@ -114,6 +134,8 @@ def _choose_track(
         raise UserError("its audio track is damaged, or in a codec that FFmpeg lacks; convert it to WAV")
     if stream.codec_context.name == f"pcm_{media.format.name}":  # FFmpeg would assume 44.1 kHz
         raise UserError("it has no header to give its sample rate; convert it to WAV, stating the rate")
+    if stream.codec_context.name in ("flac", "wavpack", "tta", "ape"):
+        stream.codec_context.options["err_detect"] = "crccheck+explode"  # these have checksums
     return stream
 
 
@@ -128,6 +150,8 @@ def _on_the_clock(
 ) -> Iterator[av.AudioFrame | float]:
     """The track's frames, and the seconds of silence that the container puts between them."""
     broadcast = media.format.flags & av.format.Flags.ts_discont.value
+    # A bare stream has no clock: FFmpeg makes up its times.
+    timed = broadcast or not media.format.flags & av.format.Flags.generic_index.value
     origin = (media.start_time or 0) / av.time_base
     now = heard = 0.0  # the seconds given so far, and those of them that were decoded
     interrupted = False
@@ -140,7 +164,7 @@ def _on_the_clock(
             if isinstance(frame, float):
                 now += frame
             else:
-                gap = 0.0 if frame.time is None else frame.time - origin - now
+                gap = frame.time - origin - now if timed and frame.time is not None else 0.0
                 if gap < -1 or (broadcast and gap > LONGEST_BROADCAST_GAP_SECONDS):
                     origin, interrupted = origin + gap, False
                 elif gap > CLOCK_JITTER_SECONDS:
@@ -151,13 +175,15 @@ def _on_the_clock(
                     now += gap
                 now, heard = now + frame.samples / frame.rate, heard + frame.samples / frame.rate
             yield frame
-    if not now:
-        raise UserError("no audio could be decoded; check that it plays")
-    # These formats have no drop-outs, and their demuxers step over damage.
-    if media.format.name in ("asf", "flac") and len(media.streams) == 1:
-        promised = max(now, ((media.duration or 0) - (media.start_time or 0)) / av.time_base)
-        if heard < promised - MOST_PADDING_SECONDS:
-            raise cut_short(f"it has {heard:.2f} s of the {promised:.2f} s that it promises")
+    # These formats state their length, and their demuxers step over damage.
+    if media.format.name == "avi":
+        promised, present = float((stream.duration or 0) * (stream.time_base or 0)), now
+    elif media.format.name in ("asf", "wv", "tta", "ape") and len(media.streams) == 1:
+        promised, present = (media.duration or 0) / av.time_base - origin, heard
+    else:
+        return
+    if present < promised - MOST_PADDING_SECONDS:
+        raise cut_short(f"it has {present:.2f} s of the {promised:.2f} s that it promises")
 
 
 def _decode_packet(packet: av.Packet) -> list[av.AudioFrame] | list[float]:

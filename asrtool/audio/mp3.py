@@ -12,7 +12,8 @@ from typing import BinaryIO
 import numpy as np
 import soxr
 
-from asrtool.audio.containers import after_tags, cut_short, read_at
+from asrtool.audio.containers import after_tags, read_at
+from asrtool.audio.faults import cut_short
 from asrtool.audio.limits import check_audio_size
 from asrtool.audio.samples import Recording
 

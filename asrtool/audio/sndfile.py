@@ -6,7 +6,8 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
-from asrtool.audio.containers import check_logged_sizes, cut_short, read_at
+from asrtool.audio.containers import check_logged_sizes, read_at
+from asrtool.audio.faults import cut_short
 from asrtool.audio.limits import check_audio_size
 from asrtool.audio.samples import BLOCK_FRAMES, Recording, spooled_recording
 
