@@ -3,6 +3,10 @@
 from asrtool.errors import UserError
 
 
+class NoTemporarySpace(UserError):
+    """The machine's fault and not the audio's, so --skip-bad does not pass over it."""
+
+
 def cut_short(detail: str) -> UserError:
     return UserError(f"the audio is cut short or damaged ({detail}); copy or download it again")
 

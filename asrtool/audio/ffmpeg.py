@@ -29,6 +29,9 @@ LONGEST_BROADCAST_GAP_SECONDS = 600
 # Telephone codecs mark a pause with a packet this small, which FFmpeg's decoders refuse.
 PAUSE_PACKET_BYTES = 6
 
+_BROADCAST = cast(int, av.format.Flags.ts_discont.value)
+_BARE_STREAM = cast(int, av.format.Flags.generic_index.value)
+
 
 class _Wider(Exception):
     """The track has come to a higher rate, or to more channels, than it is being decoded to."""
@@ -149,9 +152,9 @@ def _on_the_clock(
     media: av.container.InputContainer, stream: av.AudioStream
 ) -> Iterator[av.AudioFrame | float]:
     """The track's frames, and the seconds of silence that the container puts between them."""
-    broadcast = media.format.flags & av.format.Flags.ts_discont.value
+    broadcast = media.format.flags & _BROADCAST
     # A bare stream has no clock: FFmpeg makes up its times.
-    timed = broadcast or not media.format.flags & av.format.Flags.generic_index.value
+    timed = broadcast or not media.format.flags & _BARE_STREAM
     origin = (media.start_time or 0) / av.time_base
     now = heard = 0.0  # the seconds given so far, and those of them that were decoded
     interrupted = False

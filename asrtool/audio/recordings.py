@@ -12,8 +12,8 @@ from typing import BinaryIO
 from asrtool.audio import commands, mp3, sndfile
 from asrtool.audio.cache import Cache
 from asrtool.audio.containers import check_container, read_at, set_wav_length
-from asrtool.audio.faults import cut_short, no_such_track
-from asrtool.audio.samples import BLOCK_FRAMES, NoTemporarySpace, Recording, spool, spooled_recording
+from asrtool.audio.faults import NoTemporarySpace, cut_short, no_such_track
+from asrtool.audio.samples import BLOCK_FRAMES, Recording, spool, spooled_recording
 from asrtool.errors import UserError
 
 

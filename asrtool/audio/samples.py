@@ -10,6 +10,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
+from asrtool.audio.faults import NoTemporarySpace
 from asrtool.audio.limits import check_audio_size
 from asrtool.errors import UserError
 
@@ -39,10 +40,6 @@ def recording_of_array(samples: np.ndarray, rate: int) -> Recording:
         )
     columns = (samples[:, None] if samples.ndim == 1 else samples).astype(np.float32, copy=False)
     return Recording(rate, columns.shape[1], len(columns), lambda a, b: columns[a:b], key=object())
-
-
-class NoTemporarySpace(UserError):
-    """The machine's fault, and not the audio's."""
 
 
 def spool(chunks: Iterable[bytes]) -> BinaryIO:

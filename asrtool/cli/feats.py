@@ -6,6 +6,7 @@ import typer
 
 from asrtool.cli.model_options import Cmd, Init, Merge, Nj, Overrides, Shard, TrustCode
 from asrtool.cli.options import AllowCommands, Channel, SkipBad, Track
+from asrtool.cli.overwrite import Overwrite
 from asrtool.errors import UserError
 
 
@@ -36,6 +37,7 @@ def feats(
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
     trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Compute features and store them in a Kaldi archive."""
     import torch
@@ -44,7 +46,6 @@ def feats(
     from asrtool.data.datadir import read_data_dir
     from asrtool.features.extract import FeatsJob
     from asrtool.features.source import FeatureSource, with_speeds
-    from asrtool.files import claim_output
     from asrtool.jobs.run import Sharding, run_job
     from asrtool.training.config import FeatsConfig
     from asrtool.training.finetune import load_experiment
@@ -68,7 +69,6 @@ def feats(
         utterances = with_speeds(utterances, sorted({1.0, *settings.augment.speeds}))
     source = FeatureSource(settings.features, reading)
     source.audio_config()
-    claim_output(out_dir, "feats")
     torch.set_num_threads(1)  # the cores go to utterances instead
-    job = FeatsJob(utterances, source, out_dir, compress)
+    job = FeatsJob(utterances, source, out_dir, compress, overwrite)
     run_job(job, out_dir, Sharding(nj, cmd, shard, merge, sys.argv[1:]))

@@ -7,6 +7,7 @@ entries and run commands.
 import io
 import os
 import re
+import shutil
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,9 +23,10 @@ from asrtool.errors import UserError
 MOST_MATRIX_VALUES = 2**30
 
 _ENTRY = re.compile(r"(?P<path>.*?)(?::(?P<offset>\d{1,18}))?(?:\[(?P<ranges>[\d:, ]*)\])?", re.DOTALL)
+_FLOATS = b"\0BFM "
 # For each binary kind: the layout of its header, the bytes of a value, and the further bytes of a column.
 _KINDS = {
-    b"\0BFM ": ("<xixi", 4, 0),
+    _FLOATS: ("<xixi", 4, 0),
     b"\0BDM ": ("<xixi", 8, 0),
     b"\0BCM ": ("<8xii", 1, 8),
     b"\0BCM2 ": ("<8xii", 2, 0),
@@ -36,14 +38,22 @@ _AUTOMATIC_COMPRESSION = 1
 _REMAKE = "make the features again"
 
 
-def read_matrix(entry: str) -> np.ndarray:
-    """float32 [frames, bins] from an scp entry such as `a.ark:17` or `a.ark:17[0:99]`."""
+def read_matrix(entry: str, part: slice = slice(None)) -> np.ndarray:
+    """float32 [frames, bins] from an entry such as `a.ark:17` or `a.ark:17[0:99]`, or `part` of its rows."""
     with _open_entry(entry) as (file, ranges), np.errstate(all="ignore"):
-        if header := _binary_header(file):
-            matrix = matio.read_matrix_or_vector(io.BytesIO(file.read(header[2])))
+        start, header = file.tell(), _binary_header(file)
+        if header and file.read(len(_FLOATS)) == _FLOATS:  # only the rows that are wanted
+            rows, columns = _slices(ranges, header[:2])
+            wanted = range(rows.start, rows.stop)[part]
+            file.seek(start + header[2] - 4 * header[1] * (header[0] - wanted.start))
+            values = np.frombuffer(file.read(4 * header[1] * len(wanted)), "<f4")
+            matrix = values.reshape(len(wanted), header[1])[:, columns]
         else:
-            matrix = _read_text_matrix(file)
-        matrix = np.array(matrix[_slices(ranges, matrix.shape)], np.float32, order="C")
+            file.seek(start)
+            binary = header and io.BytesIO(file.read(header[2]))
+            matrix = matio.read_matrix_or_vector(binary) if binary else _read_text_matrix(file)
+            matrix = matrix[_slices(ranges, matrix.shape)][part]
+        matrix = np.array(matrix, np.float32, order="C")
         if not np.isfinite(matrix).all():
             raise UserError(f"the matrix has NaN or infinite values; {_REMAKE}")
         return matrix
@@ -73,6 +83,16 @@ def append_matrix(ark: BinaryIO, key: str, matrix: np.ndarray, compress: bool) -
     # Kaldi's only empty matrix is 0 x 0.
     values = np.asarray(matrix if matrix.size else np.empty((0, 0)), "<f4")
     matio.write_array(ark, values, "<", _AUTOMATIC_COMPRESSION if compress and matrix.size else None)
+    return offset
+
+
+def append_long_matrix(ark: BinaryIO, key: str, rows: int, columns: int, values: BinaryIO) -> int:
+    """`append_matrix` for a file of float32 values, which is never held whole, and so never compressed."""
+    ark.write(f"{key} ".encode())
+    offset = ark.tell()
+    ark.write(_FLOATS + struct.pack("<bibi", 4, rows, 4, columns))
+    values.seek(0)
+    shutil.copyfileobj(values, ark)
     return offset
 
 

@@ -37,7 +37,7 @@ DEFAULTS = ReadOptions()
 
 
 @dataclass(frozen=True)
-class _Signal:
+class Signal:
     """A span of one channel of a recording, or of their mix."""
 
     recording: Recording
@@ -67,6 +67,7 @@ class _Signal:
         return samples
 
     def blocks(self, sample_rate: int) -> Iterator[np.ndarray]:
+        """What `read` gives, a part at a time."""
         rate, wanted = self.recording.rate * self.speed, self.count(sample_rate)
         resampler = None if rate == sample_rate else soxr.ResampleStream(rate, sample_rate, 1)
         for start in range(self.start, self.stop, BLOCK_FRAMES):
@@ -98,24 +99,23 @@ class _Signal:
             return tuple(range(self.recording.channels))
         return plan_channels(self.recording).apart
 
+    def check_one(self) -> None:
+        if self.apart(DEFAULTS):
+            raise UserError(
+                "its channels carry different speech; choose one with --channel N or in utt2channel, "
+                "or mix them with --channel mean"
+            )
+
 
 def read_audio(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> np.ndarray:
     """float32 [samples], with full scale at 1. Channels are mixed, unless one is chosen."""
-    with _open_signal(utterance, options) as signal:
+    with open_signal(utterance, options) as signal:
         return signal.read(sample_rate)
-
-
-def read_blocks(
-    utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS
-) -> Iterator[np.ndarray]:
-    """`read_audio`'s result a part at a time, for audio that may be too long to hold."""
-    with _open_signal(utterance, options) as signal:
-        yield from signal.blocks(sample_rate)
 
 
 def count_samples(utterance: Utterance, sample_rate: int, options: ReadOptions = DEFAULTS) -> int:
     """The length of `read_audio`'s result, from the header where that can be trusted."""
-    with _open_signal(utterance, options) as signal:
+    with open_signal(utterance, options) as signal:
         if signal.stop == signal.recording.frames:
             signal.recording.check_end()
         return signal.count(sample_rate)
@@ -123,7 +123,7 @@ def count_samples(utterance: Utterance, sample_rate: int, options: ReadOptions =
 
 def inspect_audio(utterance: Utterance, options: ReadOptions = DEFAULTS, decode: bool = False) -> AudioInfo:
     """With `decode`, every sample is read, which also finds damage in the middle of a file."""
-    with _open_signal(utterance, options) as signal:
+    with open_signal(utterance, options) as signal:
         recording, frames = signal.recording, signal.stop - signal.start
         if decode:
             for _ in replace(signal, speed=1).blocks(recording.rate):
@@ -154,25 +154,23 @@ def split_channels(utterance: Utterance, options: ReadOptions = DEFAULTS) -> lis
     """What to decode: the utterance itself, or a copy for each channel that is to be decoded apart."""
     if utterance.features or with_choice(utterance, options).channel is not None:
         return [utterance]
-    with _open_signal(utterance, options) as signal:
+    with open_signal(utterance, options) as signal:
         apart = signal.apart(options)
     return [replace(utterance, channel=channel, without_crosstalk=True) for channel in apart] or [utterance]
 
 
 def check_one_signal(utterance: Utterance, options: ReadOptions = DEFAULTS) -> None:
     """Refuse to store or to learn from channels of different speech, unless the user has said how."""
-    if len(split_channels(utterance, options)) > 1:
-        raise UserError(
-            f"{utterance.id}: its channels carry different speech; choose one with --channel N or in "
-            "utt2channel, or mix them with --channel mean"
-        )
+    if not utterance.features:
+        with open_signal(utterance, options) as signal:
+            signal.check_one()
 
 
 def split_array(
     samples: np.ndarray, rate: int, sample_rate: int, options: ReadOptions = DEFAULTS
 ) -> dict[int | None, np.ndarray]:
     """`split_channels` for floats [samples] or [samples, channels]. The key None stands for a mix."""
-    signal = _Signal(recording_of_array(samples, rate), 0, len(samples), _one_channel(options))
+    signal = Signal(recording_of_array(samples, rate), 0, len(samples), _one_channel(options))
     if apart := signal.apart(options):
         return {c: replace(signal, channel=c, without_crosstalk=True).read(sample_rate) for c in apart}
     return {signal.channel if isinstance(signal.channel, int) else None: signal.read(sample_rate)}
@@ -188,16 +186,16 @@ def _one_channel(options: ReadOptions) -> Channel | None:
 
 
 @contextmanager
-def _open_signal(utterance: Utterance, options: ReadOptions) -> Iterator[_Signal]:
+def open_signal(utterance: Utterance, options: ReadOptions) -> Iterator[Signal]:
     """Faults gain the utterance's id."""
     u = with_choice(utterance, options)
     try:
         if u.audio is None:
             raise UserError("it has no audio; add it to wav.scp")
         with open_recording(u.audio, u.track, options.allow_commands, keep=u.recording is not None) as found:
-            yield _Signal(found, *_bounds(u, found), u.channel, u.speed, u.without_crosstalk)
+            yield Signal(found, *_bounds(u, found), u.channel, u.speed, u.without_crosstalk)
     except UserError as error:
-        raise UserError(f"{u.id}: {error}") from None
+        raise type(error)(f"{u.id}: {error}") from None
 
 
 def _bounds(utterance: Utterance, recording: Recording) -> tuple[int, int]:

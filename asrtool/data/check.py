@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from asrtool.data.archives import read_matrix
+from asrtool.data.archives import matrix_shape, read_matrix
 from asrtool.data.audio import AudioInfo, ReadOptions, inspect_audio
 from asrtool.data.datadir import Utterance, read_sound_entries
 from asrtool.data.parallel import try_utterances
@@ -16,6 +16,7 @@ from asrtool.errors import name_some
 
 HISTOGRAM_EDGES = (0, 1, 2, 3, 5, 10, 15, 20, 30, 60, math.inf)
 BAR_WIDTH = 40
+FRAMES_AT_ONCE = 2**16
 
 
 @dataclass
@@ -52,15 +53,21 @@ def _read_audio(found: Findings, options: ReadOptions) -> None:
         found.channels[info.channels] += 1
 
 
+def _read_matrix(utterance: Utterance) -> tuple[int, int]:
+    """Its shape, once every value has been read."""
+    frames, bins = matrix_shape(utterance.features or "")
+    for first in range(0, frames, FRAMES_AT_ONCE):
+        read_matrix(utterance.features or "", slice(first, first + FRAMES_AT_ONCE))
+    return frames, bins
+
+
 def _read_features(found: Findings, path: Path) -> None:
     with_features = tqdm([u for u in found.utterances if u.features], "Features", disable=None, leave=False)
     examples: dict[int, str] = {}
-    for utterance, matrix in try_utterances(
-        lambda u: read_matrix(u.features or ""), with_features, found.faults
-    ):
-        if len(matrix):
-            found.bins[matrix.shape[1]] += 1
-            examples.setdefault(matrix.shape[1], utterance.id)
+    for utterance, (frames, bins) in try_utterances(_read_matrix, with_features, found.faults):
+        if frames:
+            found.bins[bins] += 1
+            examples.setdefault(bins, utterance.id)
     if len(examples) > 1:
         widths = name_some([f"{bins} ({key})" for bins, key in examples.items()])
         found.faults.append(f"{path / 'feats.scp'}: widths differ: {widths}; make all features in one way")

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice, tee
 from typing import TYPE_CHECKING, TypeVar
 
+from asrtool.audio.faults import NoTemporarySpace
 from asrtool.errors import UserError, raise_faults
 
 if TYPE_CHECKING:  # scoring needs only `cores`, and starts sooner without this
@@ -58,6 +59,8 @@ def try_each(
     def attempt(item: S) -> T | UserError:
         try:
             return function(item)
+        except NoTemporarySpace:
+            raise
         except UserError as error:
             return error.with_traceback(None)  # which would hold on to the audio
 

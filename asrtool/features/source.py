@@ -78,12 +78,17 @@ def with_speeds(utterances: Sequence[Utterance], speeds: Sequence[float]) -> lis
     Copies that Kaldi or ESPnet made have our prefix but no speed to apply. They are all kept.
     """
     present = {utterance.id: utterance for utterance in utterances}
-    foreign = {u.id: u for u in utterances if u.speed == 1 and _is_copy(u.id, present)}
-    originals = [u for u in utterances if u.speed == 1 and u.id not in foreign]
-    if not originals:
-        raise UserError("the data holds only speed-perturbed copies; give a directory with the originals")
+    copied = {key for key in present if _is_copy(key, present)}
+    foreign = {key: present[key] for key in copied if present[key].speed == 1}
+    # A copy whose original is gone stays as it is; a copy of it would take a second prefix.
+    orphans = {
+        key: u
+        for key, u in present.items()
+        if key not in copied and u.speed != 1 and without_speed(key) != key
+    }
+    originals = [u for key, u in present.items() if key not in copied and key not in orphans]
     copies = (at_speed(utterance, speed) for speed in speeds for utterance in originals)
-    chosen = foreign | {copy.id: present.get(copy.id, copy) for copy in copies}
+    chosen = foreign | orphans | {copy.id: present.get(copy.id, copy) for copy in copies}
     return [chosen[key] for key in sorted(chosen)]
 
 

@@ -177,6 +177,27 @@ def _kaldi_features(samples: Tensor, config: FbankConfig | MfccConfig | Spectrog
 
 
 def _log_mel(batch: Padded, counts: Tensor, config: LogMelConfig) -> Tensor:
+    features = log_mel_energies(batch, counts, config)
+    if config.style == "librosa":
+        return features
+    real = Padded(features, counts).mask()[..., None]
+    if config.style == "whisper":
+        return scale_for_whisper(features.masked_fill_(~real, -10), features.amax((1, 2), keepdim=True))
+    features, count = features.double(), real.sum(1, keepdim=True)
+    centred = (features - (features * real).sum(1, keepdim=True) / count) * real
+    return standardize(centred, centred.square().sum(1, keepdim=True) / (count - 1))
+
+
+def scale_for_whisper(energies: Tensor, peak: Tensor) -> Tensor:
+    return (energies.maximum(peak - 8) + 4) / 4
+
+
+def standardize(centred: Tensor, variance: Tensor) -> Tensor:
+    return (centred / (variance.sqrt() + 1e-5)).float()
+
+
+def log_mel_energies(batch: Padded, counts: Tensor, config: LogMelConfig) -> Tensor:
+    """[B, N] -> [B, T, bins], before any scaling by the whole utterance."""
     samples, margin = batch.values, config.fft_size // 2
     if config.style == "nemo":
         samples = samples - PREEMPHASIS * F.pad(samples, (1, -1))
@@ -195,15 +216,9 @@ def _log_mel(batch: Padded, counts: Tensor, config: LogMelConfig) -> Tensor:
     sizes = config.fft_size, config.hop, config.window
     spectrum = torch.stft(padded, *sizes, window, center=False, return_complex=True)
     power = _to_mels(_power(spectrum.mT[:, : counts.max()]), config)
-    if config.style == "librosa":
-        return _log(power.clamp_(min=1e-10))
-    real = Padded(power, counts).mask()[..., None]
-    if config.style == "whisper":
-        features = power.clamp_(min=1e-10).log10_().masked_fill_(~real, -10)
-        return (features.maximum(features.amax((1, 2), keepdim=True) - 8) + 4) / 4
-    features, count = _log(power + 2**-24).double(), real.sum(1, keepdim=True)
-    centred = (features - (features * real).sum(1, keepdim=True) / count) * real
-    return (centred / ((centred.square().sum(1, keepdim=True) / (count - 1)).sqrt() + 1e-5)).float()
+    if config.style == "nemo":
+        return _log(power + 2**-24)
+    return power.clamp_(min=1e-10).log10_() if config.style == "whisper" else _log(power.clamp_(min=1e-10))
 
 
 # On a CPU, numpy has these two at several times torch's speed.

@@ -208,10 +208,22 @@ def test_other_files_in_a_folder_are_not_audio(ffmpeg, wav):
 
 
 EVERYDAY_SECONDS = {
-    "late.mkv": 10.1, "late.mp4": 10.1, "gap-video.mkv": 19.6, "gap-live.webm": 19.6,
-    "gap-audio.webm": 19.6, "tracks.mkv": 5.1, "video.avi": 5.1, "gsm.wav": 5.1, "raw.gsm": 5.1,
-    "memo.amr": 6.1, "phone.3gp": 6.1, "joined.mp3": 9.6, "rate.mp3": 9.7, "mono-stereo.mp3": 9.7,
-    "surround.ts": 9.7, "mulaw.ul": 5.1,
+    "late.mkv": 10.1,
+    "late.mp4": 10.1,
+    "gap-video.mkv": 19.6,
+    "gap-live.webm": 19.6,
+    "gap-audio.webm": 19.6,
+    "tracks.mkv": 5.1,
+    "video.avi": 5.1,
+    "gsm.wav": 5.1,
+    "raw.gsm": 5.1,
+    "memo.amr": 6.1,
+    "phone.3gp": 6.1,
+    "joined.mp3": 9.6,
+    "rate.mp3": 9.7,
+    "mono-stereo.mp3": 9.7,
+    "surround.ts": 9.7,
+    "mulaw.ul": 5.1,
 }
 
 

@@ -1,17 +1,20 @@
 import subprocess
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from asrtool.data.archives import read_matrix
-from asrtool.data.audio import ReadOptions
+from asrtool.data.audio import ReadOptions, read_audio
 from asrtool.data.datadir import Utterance, read_data_dir
 from asrtool.data.tables import read_table
 from asrtool.errors import UserError
+from asrtool.features.long_audio import feature_blocks
 from asrtool.features.source import FeatureSource, match_features, with_speeds
-from asrtool.features.spectral import ExternalConfig, FbankConfig, MfccConfig
+from asrtool.features.spectral import ExternalConfig, FbankConfig, LogMelConfig, MfccConfig, compute_features
 
 SOURCE = FeatureSource(FbankConfig(), ReadOptions())
 
@@ -116,3 +119,63 @@ def test_a_channel_cannot_be_chosen_from_stored_features(command, data, tmp_path
     command("feats", data, tmp_path / "out")
     with pytest.raises(UserError, match="--channel"):
         match_features(tmp_path / "out", read_data_dir(tmp_path / "out"), FbankConfig(), channel=1)
+
+
+def test_a_speed_with_no_original_is_kept():
+    given = [Utterance(key, "s", audio=key, speed=speed) for key, speed in [("a", 1.2), ("sp0.9-b", 0.9)]]
+    found = [(u.id, u.speed) for u in with_speeds(given, [0.5, 1])]
+    assert found == [("a", 1.2), ("sp0.5-a", 0.6), ("sp0.9-b", 0.9)]
+
+
+def test_an_edited_table_is_replaced_only_with_overwrite(command, data, tmp_path):
+    command("feats", data, tmp_path / "out")
+    (tmp_path / "out/utt2spk").write_text("edited\n")
+    with pytest.raises(UserError, match="utt2spk would be lost"):
+        command("feats", data, tmp_path / "out")
+    command("feats", data, tmp_path / "out", "--overwrite", "--compress")
+    assert len(read_data_dir(tmp_path / "out")) == 3
+    assert len(list((tmp_path / "out").glob("*.ark"))) == 1
+
+
+def test_a_call_needs_a_choice_of_channel_which_its_copies_keep(command, data, tmp_path):
+    turn = np.random.default_rng(0).uniform(-0.3, 0.3, 32000) * (np.arange(32000) < 16000)
+    soundfile.write(data / "long.wav", np.stack([turn, turn[::-1]], axis=1), 16000)
+    (data / "wav.scp").write_text(f"call {data}/long.wav\n")
+    with pytest.raises(UserError, match=r"call: .* its channels carry different speech"):
+        command("feats", data, tmp_path / "out")
+    command("feats", data, tmp_path / "out", "--channel", "1")
+    (copy,) = with_speeds(read_data_dir(tmp_path / "out"), [0.9])
+    samples = read_audio(copy, 16000)
+    assert samples[:16000].std() < 1e-4 < samples[-16000:].std()
+
+
+@pytest.mark.parametrize(
+    "config", [FbankConfig(), *(LogMelConfig(style=style) for style in ("librosa", "nemo", "whisper"))]
+)
+def test_features_in_blocks_are_those_of_the_whole(config):
+    samples = (np.random.default_rng(0).normal(size=40037) * np.geomspace(0.3, 1e-5, 40037)).astype("f4")
+    blocks = feature_blocks(lambda: np.split(samples, [5, 9000, 9100, 9100, 25013, 40030]), config)
+    whole = compute_features(torch.from_numpy(samples), config)
+    np.testing.assert_allclose(torch.cat(list(blocks)), whole, atol=1e-3)
+
+
+def test_memory_does_not_grow_with_a_recording(command, data, tmp_path, monkeypatch):
+    noise = np.random.default_rng(0).integers(-9000, 9000, (200 * 22050, 2), np.int16)
+    soundfile.write(data / "long.wav", noise, 22050)
+    (data / "wav.scp").write_text(f"long {data}/long.wav\n")
+    command("feats", data, tmp_path / "whole")
+    for name, value in [
+        ("features.extract.LONGEST_WHOLE_SECONDS", 10),
+        ("data.audio.BLOCK_FRAMES", 2**15),
+        ("data.check.FRAMES_AT_ONCE", 1000),
+        ("audio.samples.MOST_BYTES_IN_MEMORY", 2**16),
+    ]:
+        monkeypatch.setattr(f"asrtool.{name}", value)
+    tracemalloc.start()
+    command("feats", data, tmp_path / "out")
+    command("data", "check", tmp_path / "out")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    ours, whole = (SOURCE.read(*read_data_dir(tmp_path / name)) for name in ("out", "whole"))
+    np.testing.assert_allclose(ours, whole, atol=1e-2)
+    assert peak < whole.nbytes / 2

@@ -1,0 +1,53 @@
+"""The features of audio that is too long to hold, a block at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrtool.features.spectral import (
+    AudioFeaturesConfig,
+    LogMelConfig,
+    compute_features,
+    log_mel_energies,
+    scale_for_whisper,
+    standardize,
+)
+from asrtool.tensors import Padded
+
+
+def feature_blocks(read: Callable[[], Iterable[np.ndarray]], config: AudioFeaturesConfig) -> Iterator[Tensor]:
+    """Blocks [T, F] that together are `compute_features` of the blocks of samples that `read` gives."""
+    if not isinstance(config, LogMelConfig) or config.style == "librosa":
+        return _blockwise(read(), config, lambda samples: compute_features(samples, config))
+
+    def energies(samples: Tensor) -> Tensor:
+        counts = torch.tensor([config.count_frames(len(samples))])
+        return log_mel_energies(Padded(samples[None], torch.tensor([len(samples)])), counts, config)[0]
+
+    # These two styles scale by the whole recording, which takes a first pass over it.
+    first, second = (_blockwise(read(), config, energies) for _ in range(2))
+    if config.style == "whisper":
+        peak = torch.tensor(max(block.max().item() for block in first))
+        return (scale_for_whisper(block, peak) for block in second)
+    moments = torch.zeros(3, config.dim, dtype=torch.float64)
+    for block in first:
+        moments += torch.stack([block.double().pow(power).sum(0) for power in range(3)])
+    count, total, squares = moments
+    variance = ((squares - total.square() / count) / (count - 1)).clamp(min=0)
+    return (standardize(block - total / count, variance) for block in second)
+
+
+def _blockwise(
+    blocks: Iterable[np.ndarray], config: AudioFeaturesConfig, compute: Callable[[Tensor], Tensor]
+) -> Iterator[Tensor]:
+    """Frames near a block's ends lack their neighbours, so blocks overlap and those frames are left out."""
+    margin = config.fft_size // config.hop + 2  # frames
+    samples, given = torch.zeros(0), 0  # the first `given` frames of `samples` are out already
+    for block in blocks:
+        samples = torch.cat([samples, torch.from_numpy(block)])
+        if (sound := len(samples) // config.hop - margin) > 2 * margin:
+            yield compute(samples)[given:sound]
+            samples, given = samples[(sound - margin) * config.hop :], margin
+    yield compute(samples)[given:]
