@@ -3,9 +3,11 @@ from typing import Annotated
 
 import typer
 
-from asrtool.cli.model_options import Device, ModelDir, PieceSeconds, Precision
-from asrtool.cli.options import AllowCommands, Channel, SkipBad
-from asrtool.errors import UserError, name_some
+from asrtool.cli.model_options import Device, ModelDir, PieceSeconds, Precision, TrustCode
+from asrtool.cli.options import AllowCommands, Channel, SkipBad, Track
+from asrtool.cli.overwrite import Overwrite
+from asrtool.cli.subtitle_options import LINE_LENGTH, READING_SPEED, LineLength, ReadingSpeed
+from asrtool.errors import UserError
 
 
 def align(
@@ -13,51 +15,58 @@ def align(
     source: Annotated[Path, typer.Argument(metavar="INPUT", help="An audio file, or a data directory.")],
     text: Annotated[
         Path | None,
-        typer.Argument(help="For an audio file: what is said in it. A data directory has its own `text`."),
+        typer.Argument(help="For an audio file: its text, SRT or VTT. A data directory has its own `text`."),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write there, not to standard output.")
     ] = None,
     format: Annotated[str, typer.Option(help="ctm, json, srt or vtt.")] = "ctm",
+    line_length: LineLength = LINE_LENGTH,
+    reading_speed: ReadingSpeed = READING_SPEED,
     piece_seconds: PieceSeconds = None,
     precision: Precision = "auto",
     device: Device = "auto",
     channel: Channel = None,
+    track: Track = None,
+    trust_code: TrustCode = False,
     allow_commands: AllowCommands = False,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Find when each word of a known text is said, in audio of any length."""
-    from tqdm import tqdm
+    """Find when each word of a known text is said, in audio of any length.
 
+    Text that is not spoken is left out, and speech that the text lacks is passed over. The log names both.
+    """
     from asrtool.data.audio import ReadOptions
-    from asrtool.data.datadir import Utterance
-    from asrtool.data.parallel import map_utterances
-    from asrtool.data.tables import read_text
-    from asrtool.features.source import FeatureSource
+    from asrtool.inference.alignment import align_one, align_utterances, check_texts, log_gaps, read_script
+    from asrtool.inference.inputs import read_inputs
     from asrtool.inference.recognizer import Recognizer
-    from asrtool.inference.segmenting import source_of_utterance
-    from asrtool.inference.transcript import Transcript
+    from asrtool.inference.subtitles import SubtitleStyle
     from asrtool.inference.writers import Output
+    from asrtool.outputs import OutputFolder
 
     if format == "text":
         raise UserError("--format text has no times; use ctm, json, srt or vtt")
     if source.is_dir() == (text is not None):
         raise UserError(f"{source}: give an audio file and then its text file, or a data directory alone")
-    output, script = Output(format, out, channel), read_text(text) if text else None
-    recognizer = Recognizer.load(model, device, precision)
-    recognizer.check_aligns()
-    config = recognizer.configure(piece_seconds=piece_seconds)
-    utterances = recognizer.read_inputs([source], channel)
-    if script is not None and not script.split():
-        raise UserError(f"{text}: the file is empty; put in it the words that are said")
-    if script is None and (missing := [u.id for u in utterances if u.text is None]):
-        raise UserError(f"{source / 'text'}: no line for {name_some(missing)}; add `id words` for each")
+    output = Output(format, out, style=SubtitleStyle(line_length, reading_speed))
+    script = read_script(text) if text else None
+    reading = ReadOptions(channel, allow_commands, skip_bad, track)
+    recognizer = Recognizer.load(model, device, precision, trust_code)
+    engine = recognizer.engine(reading, search="greedy", piece_seconds=piece_seconds)
+    utterances = read_inputs([source], engine.system.config.features, channel)
     output.check(utterances)
-    reader = FeatureSource(recognizer.system.config.features, ReadOptions(channel, allow_commands, skip_bad))
+    folder = out and OutputFolder(out, "align", overwrite, inputs=[source, text or source])
+    if folder:
+        folder.check(output.names(utterances))
 
-    def align_one(utterance: Utterance) -> Transcript:
-        words = script or utterance.text or ""
-        return recognizer.align_source(source_of_utterance(utterance, reader), words, config)
-
-    bar = tqdm(utterances, "align", leave=False, disable=None)
-    output.publish(map_utterances(align_one, bar, skip_bad, workers=1))
+    if script:
+        results = [(utterances[0], align_one(engine, utterances[0], script))]
+    else:
+        check_texts(source, utterances)
+        results = [(u, found.transcript) for u, found in align_utterances(engine, utterances)]
+    log_gaps({utterance.id: transcript for utterance, transcript in results})
+    if folder:
+        folder.write(output.files(results))
+    else:
+        print(*output.files(results).values(), end="")

@@ -1,71 +1,119 @@
-"""Forced alignment of a text as people write it, whatever its case and punctuation."""
+"""Aligning files and data directories with their texts, and reporting where the two differ."""
 
-import re
-from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import accumulate
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
-from rapidfuzz.distance import Levenshtein
+import numpy as np
+from tqdm import tqdm
 
 from asrtool.checkpoints.model_dir import System
-from asrtool.errors import UserError
-from asrtool.inference.transcript import Word, join_words, split_words
-from asrtool.inference.word_times import align_tokens, time_words
-from asrtool.tensors import Padded
-from asrtool.text.normalize import nfc
-from asrtool.text.tokens import RESERVED, UNKNOWN, Tokenizer
+from asrtool.data.datadir import Utterance
+from asrtool.data.parallel import settle_faults
+from asrtool.data.tables import read_text
+from asrtool.errors import UserError, name_some
+from asrtool.inference.aligner import Aligner, Alignment
+from asrtool.inference.engine import Engine, Segmentation, cuts_of, name_fault
+from asrtool.inference.inputs import Input, Waveform
+from asrtool.inference.subtitles import text_of_subtitles
+from asrtool.inference.transcript import Transcript
+from asrtool.inference.word_times import can_time_words
+from asrtool.text.scripts import join_words, split_words
 
-_OUTER_PUNCTUATION = re.compile(r"^\W+|\W+$")
+log = logging.getLogger(__name__)
 
-
-def deal_words(text: str, heard: Sequence[str]) -> list[list[str]]:
-    """The words of `text` for each piece, given what was `heard` in each. Letters are matched, not words."""
-    words = split_words(nfc(text))
-    if words and not heard:
-        raise UserError("the audio is silent, but the text has words; check that they belong together")
-    given = [_letters(word) for word in words]
-    found = ["".join(map(_letters, split_words(piece))) for piece in heard]
-    piece_ends = list(accumulate(map(len, found)))
-    places: list[int] = []  # for each letter of the text, its place in what was heard
-    for block in Levenshtein.opcodes("".join(given), "".join(found)):
-        step = block.tag != "delete"
-        places += [block.dest_start + step * n for n in range(block.src_end - block.src_start)]
-
-    dealt: list[list[str]] = [[] for _ in heard]
-    for word, letters, end in zip(words, given, accumulate(map(len, given)), strict=True):
-        middle = places[end - 1 - len(letters) // 2]
-        dealt[bisect_right(piece_ends, min(middle, piece_ends[-1] - 1), hi=len(heard) - 1)].append(word)
-    return dealt
+MOST_LOGGED = 20
 
 
-def _letters(word: str) -> str:
-    return "".join(filter(str.isalnum, word.casefold())) + " "
+def read_script(path: Path) -> str:
+    """The words of a text file, or of subtitles."""
+    if not (text := text_of_subtitles(read_text(path))).split():
+        raise UserError(f"{path}: the file is empty; put in it the words that are said")
+    return text
 
 
-def force_words(
-    system: System, encoded: Padded | None, words: Sequence[str], seconds: float, start: float
-) -> tuple[Word, ...]:
-    """Time the words of one piece, which begins at `start`. `encoded` is None if it gives no frame."""
-    tokenizer, capitals = system.tokenizer, "".join(words).isupper()
-    spelt = [_spell(tokenizer, word, capitals) for word in words]
-    tokens = tokenizer.encode(join_words(spelt))
-    firsts = [min(len(tokenizer.encode(join_words(spelt[:n]))), len(tokens)) for n in range(len(spelt))]
-    if not tokens:  # punctuation alone
-        return tuple(Word(word, 0, 0, 0) for word in words)
-    marks = align_tokens(system.model, encoded, tokens) if encoded else None
-    if marks is None:
-        raise UserError(
-            f"the {len(words)} words from '{join_words(words[:5])}' to '{join_words(words[-5:])}' are too "
-            f"many for the {seconds:.1f} s of audio at {start:.1f} s; remove what is not said"
-        )
-    return time_words(system, words, firsts, tokens, marks, seconds)
+def check_texts(directory: Path, utterances: Iterable[Utterance]) -> None:
+    if missing := [utterance.id for utterance in utterances if utterance.text is None]:
+        raise UserError(f"{directory / 'text'}: no line for {name_some(missing)}; add `id words` for each")
 
 
-def _spell(tokenizer: Tokenizer, word: str, capitals: bool) -> str:
-    """The nearest form of the word that has the fewest unknown tokens."""
-    plain = word.replace("’", "'")
-    bare = _OUTER_PUNCTUATION.sub("", plain)
-    # To a model that knows both cases, a text all in capitals would look like abbreviations.
-    cases = (str.lower, str.upper) if capitals else (str, str.lower, str.upper)
-    forms = [case(form) for form in (word, plain, bare, re.sub(r"[-‐–—/]", " ", bare)) for case in cases]
-    return min(forms, key=lambda form: tokenizer.decode(tokenizer.encode(form)).count(RESERVED[UNKNOWN]))
+def check_aligns(system: System) -> None:
+    if not can_time_words(system.model):
+        raise UserError("this model has no CTC or transducer head, so it cannot align; use one that has")
+
+
+def align_one(engine: Engine, item: Input, text: str) -> Transcript:
+    """A recording and a text that have nothing in common are the user's mistake."""
+    [(_, result)] = _align_each(engine, [item], [text])
+    if isinstance(result, UserError):
+        raise result
+    if result.transcript.unspoken and not result.transcript.words:
+        cause = "none of the text is said" if result.transcript.unwritten else "the audio is silent"
+        raise UserError(f"{item.id}: {cause}; check that the text, the audio and the model belong together")
+    return result.transcript
+
+
+def align_utterances(engine: Engine, utterances: Sequence[Utterance]) -> list[tuple[Utterance, Alignment]]:
+    """Each with its own text. Faults are raised together at the end, or logged if the engine skips them."""
+    aligned = _align_each(engine, utterances, [utterance.text or "" for utterance in utterances])
+    results = dict(tqdm(aligned, "align", len(utterances), leave=False, disable=None))
+    faults = [str(result) for result in results.values() if isinstance(result, UserError)]
+    settle_faults(faults, engine.reader.options.skip_bad)
+    return [(u, found) for n, u in enumerate(utterances) if isinstance(found := results[n], Alignment)]
+
+
+def log_gaps(transcripts: Mapping[str, Transcript]) -> None:
+    """Say which text is unspoken and which speech is unwritten, by the inputs' ids."""
+    unspoken = [
+        f"{key} at {piece.start:.1f} s: {_abridged(piece.text)}"
+        for key, transcript in transcripts.items()
+        for piece in transcript.unspoken
+    ]
+    unwritten = [
+        f"{key} from {piece.start:.1f} to {piece.end:.1f} s: {_abridged(piece.text)}"
+        for key, transcript in transcripts.items()
+        for piece in transcript.unwritten
+    ]
+    for title, lines in (
+        ("text that is not spoken is left out", unspoken),
+        ("speech is not in the text", unwritten),
+    ):
+        if lines:
+            rest = [f"and {len(lines) - MOST_LOGGED} more"] * (len(lines) > MOST_LOGGED)
+            log.warning("\n  ".join([f"{title}:", *lines[:MOST_LOGGED], *rest]))
+
+
+def _abridged(text: str) -> str:
+    words = split_words(text)
+    if len(words) <= 12:
+        return f"'{text}'"
+    return f"'{join_words(words[:5])} ... {join_words(words[-5:])}' ({len(words)} words)"
+
+
+def _align_each(
+    engine: Engine, inputs: Sequence[Input], texts: Sequence[str]
+) -> Iterator[tuple[int, Alignment | UserError]]:
+    """Each input's place and result, as it is ready. Those that cannot be opened come first."""
+    check_aligns(engine.system)
+    plan, aligner = engine.plan(inputs), Aligner(engine.system)
+    yield from plan.faults.items()
+    for batch in plan.batches:
+        cut = zip(batch.values(), engine.cut(list(batch.values())), strict=True)
+        segmentations = [_as_one_signal(engine, item, found) for item, found in cut]
+        encoded = engine.encode_each(cuts_of(segmentations))
+        for place, found in zip(batch, segmentations, strict=True):
+            if isinstance(found, UserError):
+                yield place, name_fault(inputs[place].id, found)
+            else:
+                yield place, aligner.align(islice(encoded, len(found.cuts)), texts[place], found.seconds)
+
+
+def _as_one_signal(engine: Engine, item: Input, found: Segmentation | UserError) -> Segmentation | UserError:
+    """One text has every speaker's words in their order, so channels that were taken apart are mixed."""
+    if isinstance(found, UserError) or len({cut.source.channel for cut in found.cuts}) < 2:
+        return found
+    if isinstance(item, Waveform):
+        return engine.cut([replace(item, channels={None: np.mean(list(item.channels.values()), 0)})])[0]
+    return engine.cut([replace(item, channel="mean")])[0]

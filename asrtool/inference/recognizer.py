@@ -2,26 +2,21 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self, cast, overload
-
-import torch
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.checkpoints.sources import files_of, load_model, locate
 from asrtool.config import Settings, differences
 from asrtool.data.audio import DEFAULTS, ReadOptions
-from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError
 from asrtool.features.source import FeatureSource
-from asrtool.inference.alignment import deal_words, force_words
+from asrtool.inference.alignment import align_one
 from asrtool.inference.engine import Engine, Result, name_fault
-from asrtool.inference.inputs import Audio, Input, as_input, is_one_input, read_inputs
+from asrtool.inference.inputs import Audio, Input, as_input, is_one_input
 from asrtool.inference.options import merge_options, name_fusion, read_tuned
-from asrtool.inference.transcript import Piece, Transcript, join_transcripts, join_words
-from asrtool.inference.word_times import can_time_words
+from asrtool.inference.transcript import Transcript
 from asrtool.models.model import Model
 from asrtool.runtime.device import choose_device
 from asrtool.runtime.precision import set_precision
@@ -127,40 +122,9 @@ class Recognizer:
         track: int | None = None,
         **options: Any,
     ) -> Transcript:
-        """Time the words of `text` in audio of any length."""
+        """Time the words of `text` in audio of any length. Those that are not said go in `unspoken`."""
         engine = self.engine(ReadOptions(channel, track=track), **options | {"search": "greedy"})
-        return self.align_input(engine, as_input(audio, "the audio", sample_rate, engine.reader), text)
-
-    def align_input(self, engine: Engine, item: Input, text: str) -> Transcript:
-        """Where there are several pieces, a first pass of recognition shows which words are in which."""
-        self.check_aligns()
-        (found,), heard, parts = engine.cut([item]), {}, []
-        if isinstance(found, UserError):
-            raise found
-        for batch in engine.batches(found.cuts) if len(found.cuts) > 1 else ():
-            heard.update(zip(batch, map(str, engine.search(engine.encode(batch))), strict=True))
-        dealt = deal_words(text, [heard.get(cut, "") for cut in found.cuts])
-        for (cut, encoded), given in zip(engine.encode_each(found.cuts), dealt, strict=True):
-            if given:
-                with torch.inference_mode():
-                    words = force_words(self.system, encoded, given, cut.seconds, cut.time(0))
-                piece = Piece(join_words(given), words[0].start, words[-1].end)
-                parts.append(cut.place(Transcript(piece.text, (), 0, False, (piece,), words)))
-        joined = join_transcripts(parts, found.seconds, nbest=0, timed=True)
-        return replace(joined, text=" ".join(text.split()), nbest=())
-
-    def configure(self, **options: Any) -> Settings:
-        return options
-
-    def read_inputs(self, paths: Sequence[Path], channel: int | None) -> list[Utterance]:
-        return read_inputs(paths, self.system.config.features, channel)
-
-    def align_source(self, source: tuple[Input, ReadOptions], text: str, options: Settings) -> Transcript:
-        return self.align_input(self.engine(source[1], search="greedy", **options), source[0], text)
-
-    def check_aligns(self) -> None:
-        if not can_time_words(self.system.model):
-            raise UserError("this model has no CTC or transducer head, so it cannot align; use one that has")
+        return align_one(engine, as_input(audio, "the audio", sample_rate, engine.reader), text)
 
     def engine(
         self,

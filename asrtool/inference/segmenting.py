@@ -8,12 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asrtool.data.audio import ReadOptions
 from asrtool.features.pauses import Span, cut_at_pauses, find_stretches
-from asrtool.features.source import FeatureSource
 from asrtool.features.spectral import FeaturesConfig, MfccConfig
 from asrtool.features.vad import STEP_SECONDS, detect_speech, probe_speech
-from asrtool.inference.inputs import Input, Source
+from asrtool.inference.inputs import Source
 from asrtool.inference.transcript import Transcript
 
 PIECE_SECONDS = 20.0
@@ -146,7 +144,3 @@ class Segmenter:
             middles = (torch.arange(frames) + 0.5) * (source.frame_seconds / STEP_SECONDS)
             speech = steps[middles.long().clamp(max=len(steps) - 1)]
         return speech, (energies + ROUNDING_ENERGY).log().mean(0)
-
-
-def source_of_utterance(utterance: Input, reader: FeatureSource) -> tuple[Input, ReadOptions]:
-    return utterance, reader.options

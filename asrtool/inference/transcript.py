@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from asrtool.text.scripts import join_words, split_words  # noqa: F401
-
 
 class Word(NamedTuple):
     text: str

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from asrtool.checkpoints.model_dir import System
-from asrtool.inference.transcript import Word, split_words, spread
+from asrtool.inference.transcript import Word, spread
 from asrtool.models.model import Model
 from asrtool.models.transducer import TransducerHead
-from asrtool.search.alignment import TokenSpan, align_ctc, align_transducer
+from asrtool.search.alignment import BestPath, TokenSpan, align_ctc, align_transducer
 from asrtool.search.beam import Hypothesis
 from asrtool.tensors import Padded
+from asrtool.text.scripts import split_words
 from asrtool.text.tokens import Tokenizer
 
 
@@ -24,25 +25,32 @@ def time_hypothesis(
     system: System, encoded: Padded, hypothesis: Hypothesis, seconds: float
 ) -> tuple[Word, ...]:
     """The words that a search found in a batch of one."""
-    tokens, frames = hypothesis.tokens, int(encoded.lengths[0])
-    marks = align_tokens(system.model, encoded, tokens)
-    if marks is None:  # a decoder wrote more than CTC can fit, and CTC has no confidence in that
-        marks = [
-            TokenSpan(n * frames // len(tokens), n * frames // len(tokens) + 1, 0) for n in range(len(tokens))
-        ]
-    return time_words(system, *group_tokens(system.tokenizer, tokens), tokens, marks, seconds)
+    tokens, frames = hypothesis.tokens, head_frames(system.model, encoded)
+    path = align_tokens(system.model, frames, tokens)
+    spans = path.spans if path else even_spans(len(tokens), len(frames))
+    return time_words(system, *group_tokens(system.tokenizer, tokens), tokens, spans, seconds)
 
 
-def align_tokens(model: Model, encoded: Padded, tokens: Sequence[int]) -> list[TokenSpan] | None:
-    """Where the tokens fall in a batch of one. None when its frames are too few."""
-    length, marks = int(encoded.lengths[0]), None
+def head_frames(model: Model, encoded: Padded) -> Tensor:
+    """For a batch of one: CTC's log-probabilities [T, V], or else the transducer's projection [T, J]."""
     if model.ctc:
-        marks = align_ctc(model.ctc(encoded).values[0, :length].cpu().numpy(), tokens, model.vocabulary.blank)
-    if marks is None and model.transducer:
-        lattice = _lattice(model.transducer, model.transducer.project(encoded)[0], tokens)
-        blank, label, *durations = lattice[:, :length].cpu().numpy()
-        marks = align_transducer(blank, label, dict(zip(model.transducer.durations, durations, strict=True)))
-    return marks
+        return model.ctc(encoded).values[0, : encoded.lengths[0]].cpu()
+    assert model.transducer
+    return model.transducer.project(encoded)[0, : encoded.lengths[0]]
+
+
+def align_tokens(model: Model, frames: Tensor, tokens: Sequence[int]) -> BestPath | None:
+    """Where the tokens fall on `head_frames`. None when those are too few."""
+    if model.ctc:
+        return align_ctc(frames.numpy(), tokens, model.vocabulary.blank)
+    assert model.transducer
+    blank, label, *durations = _lattice(model.transducer, frames, tokens).cpu().numpy()
+    return align_transducer(blank, label, dict(zip(model.transducer.durations, durations, strict=True)))
+
+
+def even_spans(tokens: int, frames: int) -> list[TokenSpan]:
+    """For more tokens than the head can fit, in which it has no confidence."""
+    return [TokenSpan(n * frames // tokens, n * frames // tokens + 1, 0) for n in range(tokens)]
 
 
 def _lattice(head: TransducerHead, frames: Tensor, tokens: Sequence[int]) -> Tensor:
@@ -72,7 +80,7 @@ def time_words(
     words: Sequence[str],
     firsts: Sequence[int],
     tokens: Sequence[int],
-    marks: Sequence[TokenSpan],
+    spans: Sequence[TokenSpan],
     seconds: float,
 ) -> tuple[Word, ...]:
     """Word i has the tokens from firsts[i] to the next word's, or else shares one with its neighbour."""
@@ -82,9 +90,9 @@ def time_words(
     timed = []
     for word, first, following in zip(words, firsts, [*firsts[1:], len(tokens)], strict=False):
         own = range(first, following) or [min(first, len(tokens) - 1)]
-        heard = [marks[index] for index in own if said[index]] or [marks[index] for index in own]
+        heard = [spans[index] for index in own if said[index]] or [spans[index] for index in own]
         start, end = min(heard[0].start * step, seconds), min(heard[-1].stop * step, seconds)
-        timed.append(Word(word, start, end, round(min(mark.probability for mark in heard), 3)))
+        timed.append(Word(word, start, end, round(min(span.probability for span in heard), 3)))
     return _without_overlaps(timed)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from asrtool.data.datadir import Utterance, ctm_names
 from asrtool.errors import UserError
-from asrtool.files import file_name, write_text
+from asrtool.files import file_name
 from asrtool.inference.subtitles import SubtitleStyle, format_subtitles, with_phrase_spaces
 from asrtool.inference.transcript import Transcript, Word, spread
 from asrtool.text.scripts import split_words
@@ -29,7 +29,6 @@ class Output:
 
     format: str
     directory: Path | None
-    channel: int | None = None
     style: SubtitleStyle = field(default_factory=SubtitleStyle)
 
     def __post_init__(self) -> None:
@@ -72,15 +71,6 @@ class Output:
         for result in ordered:
             recordings[self._name(result[0])].append(result)
         return {name: self._format_subtitles(own) for name, own in recordings.items()}
-
-    def publish(self, results: Iterable[Result]) -> list[str]:
-        files = self.files(results)
-        for name, contents in files.items():
-            if self.directory:
-                write_text(self.directory / name, contents)
-            else:
-                print(contents, end="")
-        return list(files)
 
     def _name(self, utterance: Utterance) -> str:
         return FILES.get(self.format) or f"{file_name(_recording(utterance))}.{self.format}"

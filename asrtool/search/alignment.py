@@ -14,7 +14,12 @@ class TokenSpan(NamedTuple):
     probability: float
 
 
-def align_ctc(log_probs: np.ndarray, tokens: Sequence[int], blank: int) -> list[TokenSpan] | None:
+class BestPath(NamedTuple):
+    spans: list[TokenSpan]
+    score: float  # its log-probability
+
+
+def align_ctc(log_probs: np.ndarray, tokens: Sequence[int], blank: int) -> BestPath | None:
     """log_probs [T, V]. None when the frames are too few."""
     states = np.full(2 * len(tokens) + 1, blank)  # blank, token, blank, ...
     states[1::2] = tokens
@@ -32,13 +37,15 @@ def align_ctc(log_probs: np.ndarray, tokens: Sequence[int], blank: int) -> list[
     state, path = len(states) - 2 + int(best[-1, -2:].argmax()), []
     for before in best[-2::-1]:
         path.append(state)
-        state -= int(np.argmax([before[state + 2], before[state + 1], before[state] + skipping[state]]))
+        ways = [before[state + 2], before[state + 1], before[state] + skipping[state]]
+        state -= ways.index(max(ways))
     labels = np.arange(1, len(states), 2)
     starts, stops = np.searchsorted(path[::-1], [labels, labels + 1]).tolist()
-    return [
+    spans = [
         TokenSpan(start, stop, float(np.exp(emissions[start:stop, label].max())))
         for label, start, stop in zip(labels, starts, stops, strict=True)
     ]
+    return BestPath(spans, float(best[-1, -2:].max()))
 
 
 class Move(NamedTuple):
@@ -51,7 +58,7 @@ class Move(NamedTuple):
 
 def align_transducer(
     blank: np.ndarray, label: np.ndarray, durations: dict[int, np.ndarray]
-) -> list[TokenSpan] | None:
+) -> BestPath | None:
     """Each array is [T, U + 1]: the log-probability, in a cell, of the blank, the next token or a duration.
 
     Without `durations`, a blank moves on by one frame and a token by none.
@@ -74,10 +81,10 @@ def align_transducer(
     if not best[frames:, -1].max() > -np.inf:
         return None
 
-    t, u, marks = frames + int(best[frames:, -1].argmax()), places - 1, []
+    t, u, spans = frames + int(best[frames:, -1].argmax()), places - 1, []
     while u:
         ways = [(t - move.frames, u - move.tokens, move) for move in moves if 0 <= t - move.frames < frames]
         t, u, move = max(ways, key=lambda way: best[way[:2]] + way[2].scores[way[:2]])
         if move.tokens:
-            marks.append(TokenSpan(t, min(t + max(move.frames, 1), frames), float(np.exp(label[t, u]))))
-    return marks[::-1]
+            spans.append(TokenSpan(t, min(t + max(move.frames, 1), frames), float(np.exp(label[t, u]))))
+    return BestPath(spans[::-1], float(best[frames:, -1].max()))

@@ -8,7 +8,6 @@ import torch
 from asrtool import Recognizer
 from asrtool.checkpoints.model_dir import System, SystemConfig
 from asrtool.config import parse_config
-from asrtool.inference.alignment import deal_words
 from asrtool.inference.word_times import group_tokens
 from asrtool.models.model import Model
 from asrtool.text.imported_tokens import ImportedTokenizer
@@ -48,16 +47,6 @@ def test_each_chinese_character_is_a_word():
         ["你", "好，", "ok", "吗"],
         [0, 1, 3, 5],
     )
-
-
-def test_words_go_to_the_piece_where_something_like_them_was_heard():
-    heard = ["welcome listeners it was the best of", "", "thymes it was the", "wurst of"]
-    assert deal_words("It was the best of times, it was the worst of times.", heard) == [
-        ["It", "was", "the", "best", "of"],
-        [],
-        ["times,", "it", "was", "the"],
-        ["worst", "of", "times."],
-    ]
 
 
 DURATIONS = {"transducer": HEADS["transducer_lstm"]["transducer"] | {"durations": [0, 1, 2]}}

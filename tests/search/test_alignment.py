@@ -25,12 +25,13 @@ def test_ctc_takes_the_best_path_that_spells_the_tokens(tokens, frames):
     paths = [
         p for p in itertools.product(range(3), repeat=frames) if tuple(r[0] for r in runs_of(p)) == tokens
     ]
-    marks = align_ctc(scores, tokens, blank=0)
+    found = align_ctc(scores, tokens, blank=0)
     if not paths:
-        assert marks is None
+        assert found is None
         return
     best = max(paths, key=lambda path: scores[range(frames), path].sum())
-    assert marks == [(a, b, pytest.approx(np.exp(scores[a:b, token].max()))) for token, a, b in runs_of(best)]
+    assert found.spans == [(a, b, pytest.approx(np.exp(scores[a:b, t].max()))) for t, a, b in runs_of(best)]
+    assert found.score == pytest.approx(scores[range(frames), best].sum())
 
 
 def transducer_paths(blank, label, durations, t=0, u=0):
@@ -53,9 +54,9 @@ def transducer_paths(blank, label, durations, t=0, u=0):
 def test_a_transducer_takes_the_best_path(durations, frames, tokens, seed):
     blank, label, *rest = np.moveaxis(random_scores(seed, frames, tokens + 1, 2 + len(durations)), 2, 0)
     lattice = blank, label, dict(zip(durations, rest, strict=True))
-    marks, best = align_transducer(*lattice), max(transducer_paths(*lattice), default=None)
+    found, best = align_transducer(*lattice), max(transducer_paths(*lattice), default=None)
     if best is None:
-        assert marks is None
+        assert found is None
         return
-    assert [mark.start for mark in marks] == best[1]
-    assert [mark.probability for mark in marks] == pytest.approx(np.exp(label[best[1], range(tokens)]))
+    assert [span.start for span in found.spans] == best[1] and found.score == pytest.approx(best[0])
+    assert [span.probability for span in found.spans] == pytest.approx(np.exp(label[best[1], range(tokens)]))

@@ -1,0 +1,168 @@
+"""Forced alignment of a text as people write it, which may have more or less than is said.
+
+The text is matched with what a greedy search hears. That shows which words belong to which piece, and where
+the two may differ. At each such gap the model then scores both readings, and the text's stands unless the
+other is far likelier.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import chain, groupby, islice
+from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrtool.checkpoints.model_dir import System
+from asrtool.inference.segmenting import Cut
+from asrtool.inference.transcript import Piece, Transcript, Word, spread
+from asrtool.inference.word_times import align_tokens, even_spans, head_frames, time_words
+from asrtool.search.ctc import greedy_ctc
+from asrtool.search.transducer import greedy_transducer
+from asrtool.tensors import Padded
+from asrtool.text.matching import Passage, match_text
+from asrtool.text.normalize import fold_case, nfc
+from asrtool.text.scripts import join_words, split_words
+from asrtool.text.spelling import Speller
+
+# The text's reading of a gap may be less likely than the heard one by so much, in nats. For each token it
+# is also let off a share of what a blind guess would cost, since a model mishears much that is said.
+MARGIN, SHARE_OF_GUESS = 15.0, 0.5
+MOST_LETTERS_A_SECOND = 40  # nobody speaks faster, so such a reading is not scored
+EVIDENCE_A_LETTER = 2.0  # against a reading that is not scored
+IN_MEMORY_BYTES = 16 << 20  # of frames that wait for the text to be matched; the rest wait on disk
+
+
+class Gap(NamedTuple):
+    """A place where the text and what was heard differ."""
+
+    written: str
+    heard: str
+    evidence: float  # against the text, in nats
+
+
+class Alignment(NamedTuple):
+    transcript: Transcript
+    gaps: list[Gap]  # those at which the text stands too
+
+
+class _Verdict(NamedTuple):
+    passage: Passage
+    spoken: bool  # as it is written
+    evidence: float
+    words: Sequence[Word] = ()  # the written ones if so, or else the heard ones
+
+
+class Aligner:
+    def __init__(self, system: System) -> None:
+        self.system, self.model, self.speller = system, system.model, Speller(system.tokenizer)
+        self.spell = cache(lambda word: self.speller.spell(word).text)
+        self.allowance = SHARE_OF_GUESS * math.log(system.tokenizer.vocabulary.size)
+
+    @torch.inference_mode()
+    def align(self, pieces: Iterable[tuple[Cut, Padded]], text: str, seconds: float) -> Alignment:
+        words, cuts, heard = split_words(nfc(text)), [], []
+        verdicts: list[list[_Verdict]] = []
+        with SpooledTemporaryFile(IN_MEMORY_BYTES) as waiting:
+            for cut, encoded in pieces:
+                frames = head_frames(self.model, encoded)
+                cuts.append(cut)
+                heard.append(self._hear(encoded, frames))
+                np.save(waiting, frames.float().cpu().numpy())
+            if not cuts:
+                return _summarize([[_unscored(Passage(words, [], False, 1))] * bool(words)], text, seconds)
+            waiting.seek(0)
+            for cut, passages in zip(
+                cuts, match_text(words, heard, [cut.seconds for cut in cuts]), strict=True
+            ):
+                frames = torch.from_numpy(np.load(waiting)).to(frames)
+                verdicts.append(self._align_piece(passages, frames, cut, text.isupper()))
+        return _summarize(verdicts, text, seconds)
+
+    def _hear(self, encoded: Padded, frames: Tensor) -> list[str]:
+        if self.model.transducer and not self.model.ctc:
+            (best,) = greedy_transducer(encoded, self.model.transducer, encoded.lengths)
+        else:
+            (best,) = greedy_ctc(Padded(frames[None], encoded.lengths.cpu()), self.model.vocabulary.blank)
+        return split_words(self.system.tokenizer.decode(best.tokens))
+
+    def _align_piece(
+        self, passages: list[Passage], frames: Tensor, cut: Cut, capitals: bool
+    ) -> list[_Verdict]:
+        """Speech that is unwritten is aligned as it was heard, so that it draws no written word to itself."""
+        if not any(passage.written for passage in passages):
+            return [
+                _placed(_unscored(passage), _over(passage.heard, cut.seconds), cut) for passage in passages
+            ]
+        # To a model that knows both cases, a text all in capitals would look like abbreviations.
+        written = [[self.spell(fold_case(w) if capitals else w) for w in p.written] for p in passages]
+        reading = [spelt if p.agree else p.heard for p, spelt in zip(passages, written, strict=True)]
+        path, verdicts = align_tokens(self.model, frames, self._encode(chain(*reading))), []
+        for index, (passage, spelt) in enumerate(zip(passages, written, strict=True)):
+            verdict = _Verdict(passage, True, 0) if passage.agree else _unscored(passage)
+            if not passage.agree and sum(map(len, spelt)) <= MOST_LETTERS_A_SECOND * cut.seconds:
+                other = [*reading[:index], spelt, *reading[index + 1 :]]
+                if rival := align_tokens(self.model, frames, self._encode(chain(*other))):
+                    loss = path.score - rival.score if path else 0
+                    evidence = loss - self.allowance * len(self._encode(spelt))
+                    verdict = _Verdict(passage, evidence < MARGIN * passage.share, evidence)
+                    if verdict.spoken:
+                        reading, path = other, rival
+            verdicts.append(verdict)
+
+        shown = [v.passage.written if v.spoken else v.passage.heard for v in verdicts]
+        spellings = list(chain(*reading))
+        if tokens := self._encode(spellings):
+            firsts = [min(len(self._encode(spellings[:n])), len(tokens)) for n in range(len(spellings))]
+            spans = path.spans if path else even_spans(len(tokens), len(frames))
+            timed = iter(time_words(self.system, list(chain(*shown)), firsts, tokens, spans, cut.seconds))
+        else:  # punctuation alone
+            timed = iter(_over(list(chain(*shown)), 0))
+        return [_placed(v, islice(timed, len(words)), cut) for v, words in zip(verdicts, shown, strict=True)]
+
+    def _encode(self, spellings: Iterable[str]) -> list[int]:
+        join = " ".join if self.speller.by_words else join_words
+        return self.system.tokenizer.encode(join(filter(None, spellings)).replace(" ", self.speller.space))
+
+
+def _unscored(passage: Passage) -> _Verdict:
+    return _Verdict(passage, False, EVIDENCE_A_LETTER * sum(map(len, [*passage.written, *passage.heard])))
+
+
+def _over(texts: Sequence[str], seconds: float) -> list[Word]:
+    return spread([Word(text, 0, 0, 0) for text in texts], 0, seconds)
+
+
+def _placed(verdict: _Verdict, words: Iterable[Word], cut: Cut) -> _Verdict:
+    """With these words, at their times in the recording."""
+    return verdict._replace(words=cut.place(Transcript("", (), 0, False, (), tuple(words))).words or ())
+
+
+def _summarize(verdicts: Sequence[Sequence[_Verdict]], text: str, seconds: float) -> Alignment:
+    """`verdicts` has a list for each piece. A gap that runs over several pieces is reported once."""
+    spoken = [[word for verdict in own if verdict.spoken for word in verdict.words] for own in verdicts]
+    unspoken, unwritten, time = [], [], 0.0
+    for is_spoken, group in groupby(chain(*verdicts), key=lambda verdict: verdict.spoken):
+        run = list(group)
+        words = [word for verdict in run for word in verdict.words]
+        if not is_spoken and (written := [word for verdict in run for word in verdict.passage.written]):
+            unspoken.append(Piece(join_words(written), time, time))
+        if not is_spoken and words:
+            unwritten.append(_piece_of(words))
+        time = words[-1].end if words else time
+    pieces = tuple(_piece_of(words) for words in spoken if words)
+    transcript = Transcript(" ".join(text.split()), (), seconds, False, pieces, tuple(chain(*spoken)))
+    gaps = [
+        Gap(join_words(passage.written), join_words(passage.heard), evidence)
+        for passage, _, evidence, _ in chain(*verdicts)
+        if not passage.agree
+    ]
+    return Alignment(replace(transcript, unspoken=tuple(unspoken), unwritten=tuple(unwritten)), gaps)
+
+
+def _piece_of(words: Sequence[Word]) -> Piece:
+    return Piece(join_words(word.text for word in words), words[0].start, words[-1].end, words[0].channel)
