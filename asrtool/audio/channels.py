@@ -49,7 +49,7 @@ def read_mix(recording: Recording, start: int, stop: int) -> np.ndarray:
     weights = plan_channels(recording).weights
     steps, span = _read_steps(recording, start, stop, margin=0)
     mix = steps.reshape(-1, recording.channels).dot(weights).reshape(steps.shape[:2])  # [steps, frames]
-    energy = np.stack([_energy(steps[..., c]) for c in range(recording.channels)], axis=1)
+    energy = np.diagonal(steps.mT @ steps, axis1=1, axis2=2)  # [steps, channels]
     # Unrelated channels would give the mix twice this energy.
     cancelled = np.flatnonzero(
         _energy(mix) < energy.sum(1) * weights.max() ** 2 / (2 if weights.all() else 8)
@@ -182,8 +182,13 @@ def _read_steps(recording: Recording, start: int, stop: int, margin: int) -> tup
 
 def _spectra(steps: np.ndarray, rate: int) -> np.ndarray:
     """[steps, frames, channels] -> [channels, steps, frequencies of speech]"""
-    low, high = (round(hertz * steps.shape[1] / rate) for hertz in SPEECH_HZ)
-    return np.stack([np.fft.rfft(steps[..., c], norm="ortho")[:, low:high] for c in range(steps.shape[2])])
+    # Adding neighbouring frames brings the rate down to about a telephone's, which spares most of the work.
+    count, size, channels = steps.shape
+    group = max(1, rate // 8000)
+    grouped = steps[:, : size - size % group].reshape(-1, group * channels)
+    slow = (np.tile(np.eye(channels, dtype=np.float32), group) @ grouped.T).reshape(channels, count, -1)
+    low, high = (round(hertz * STEP_SECONDS) for hertz in SPEECH_HZ)
+    return np.ascontiguousarray(np.fft.rfft(slow, norm="ortho")[..., low:high])
 
 
 def _energy(values: np.ndarray) -> np.ndarray:

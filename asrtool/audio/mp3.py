@@ -3,13 +3,16 @@
 A frame is called a packet here, as in FFmpeg, since elsewhere a frame is one sample of each channel.
 """
 
+import os
 import re
 from array import array
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import BinaryIO
 
 import numpy as np
+import soundfile
 import soxr
 
 from asrtool.audio.containers import after_tags, read_at
@@ -19,7 +22,7 @@ from asrtool.audio.samples import Recording
 
 DECODER_DELAY = 529  # frames
 RUN_UP_PACKETS = 32  # a packet borrows bits from those before it
-PACKETS_AT_ONCE = 1024
+PACKETS_AT_ONCE = 2048
 MOST_STRAY_BYTES = 2048  # after the last packet
 
 _KILOBITS = (
@@ -36,9 +39,10 @@ class Run:
 
     rate: int
     channels: int
-    offsets: np.ndarray  # the byte at which each packet starts, and the last one ends
+    offsets: np.ndarray  # the byte at which each packet of sound starts, and the last one ends
     delay: int  # the decoded frames that come before the sound
     frames: int
+    tagged: bool  # its length tag is right, so libsndfile reads it to its end too
 
 
 def find_runs(file: BinaryIO, size: int) -> list[Run]:
@@ -61,13 +65,18 @@ def find_runs(file: BinaryIO, size: int) -> list[Run]:
     return runs
 
 
-def recording_of(file: BinaryIO, runs: list[Run]) -> Recording:
+def recording_of(file: BinaryIO, path: str, runs: list[Run]) -> Recording:
     """It has the highest rate and the most channels of any run."""
     rate, channels = max(run.rate for run in runs), max(run.channels for run in runs)
     ends = np.cumsum([0, *(run.frames * rate // run.rate for run in runs)]).tolist()
     check_audio_size(ends[-1], rate)
 
     def read(start: int, stop: int) -> np.ndarray:
+        # libsndfile is faster on a whole clip, but prints false errors as it seeks.
+        if path and len(runs) == 1 and runs[0].tagged and stop - start == ends[-1]:
+            with suppress(soundfile.SoundFileError), soundfile.SoundFile(os.fsencode(path)) as sound:
+                if sound.frames == stop == len(whole := sound.read(dtype="float32", always_2d=True)):
+                    return whole
         samples = np.empty((stop - start, channels), np.float32)
         for run, begin, end in zip(runs, ends, ends[1:], strict=False):
             step = PACKETS_AT_ONCE * _packet_frames(run.rate)
@@ -100,7 +109,7 @@ def _parse_header(kind: int, rates: int, mode: int) -> tuple[int, int, int] | No
 
 def _run(file: BinaryIO, offsets: np.ndarray, rate: int, channels: int) -> Run:
     first = read_at(file, offsets[0], offsets[1] - offsets[0])
-    delay = padding = 0
+    delay = padding = promised = 0
     if tag := _LENGTH_TAG.search(first, 0, 48):
         offsets = offsets[1:]
     if tag and tag[1]:
@@ -113,7 +122,7 @@ def _run(file: BinaryIO, offsets: np.ndarray, rate: int, channels: int) -> Run:
             before, after = divmod(int.from_bytes(encoder[21:24]), 2**12)
             delay, padding = before + DECODER_DELAY, max(0, after - DECODER_DELAY)
     frames = (len(offsets) - 1) * _packet_frames(rate) - delay - padding
-    return Run(rate, channels, offsets, delay, max(0, frames))
+    return Run(rate, channels, offsets, delay, max(0, frames), 0 < promised == len(offsets) - 1)
 
 
 def _read(file: BinaryIO, run: Run, start: int, stop: int, rate: int) -> np.ndarray:

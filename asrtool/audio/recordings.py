@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import BinaryIO
+
+import numpy as np
 
 from asrtool.audio import commands, mp3, sndfile
 from asrtool.audio.cache import Cache
@@ -18,11 +20,12 @@ from asrtool.errors import UserError
 
 
 def _bytes(recording: Recording) -> int:
-    return 4 * recording.frames * recording.channels
+    return 4 * recording.frames * recording.channels + 1024
 
 
 # Decoded recordings: those that have further segments, and the last few others, which are counted first.
 _segmented, _latest = Cache(2**30, _bytes), Cache(2**25, _bytes)
+_clips = Cache[np.ndarray](2**23, lambda samples: samples.nbytes + 1024)
 _mp3_runs = Cache[list[mp3.Run]](2**22, lambda runs: 256 + sum(len(run.offsets) for run in runs))
 
 
@@ -56,7 +59,13 @@ def open_recording(entry: str, track: int | None, allow_commands: bool, keep: bo
             recording = seekable or once(lambda: _decode_whole(file, path, track))
             if known and known.channel is not None:
                 recording = _one_channel(recording, known.channel)
-            yield replace(recording, key=key) if recording.channels > 1 else recording
+            if recording.channels > 1:
+                recording = replace(recording, key=key)
+                if (
+                    recording.frames <= BLOCK_FRAMES
+                ):  # it is read to compare its channels, and then to mix them
+                    recording = replace(recording, read=partial(_read_clip, recording))
+            yield recording
 
 
 def decode_bytes(data: bytes, track: int | None) -> Recording:
@@ -104,7 +113,7 @@ def _open_seekable(file: BinaryIO, path: str, track: int | None) -> Iterator[Rec
     if track and (sound is not None or runs):
         raise no_such_track(track, 1)
     if sound is None:
-        yield mp3.recording_of(file, runs) if runs else None
+        yield mp3.recording_of(file, path, runs) if runs else None
     else:
         with sound:
             yield sndfile.recording_of(sound)
@@ -131,6 +140,10 @@ def _load(file: BinaryIO, track: int | None) -> Recording:
         starts = range(0, found.frames, BLOCK_FRAMES)
         blocks = (found.read(start, min(start + BLOCK_FRAMES, found.frames)) for start in starts)
         return spooled_recording(blocks, found.rate, found.channels)
+
+
+def _read_clip(clip: Recording, start: int, stop: int) -> np.ndarray:
+    return _clips.get(clip.key, lambda: clip.read(0, clip.frames))[start:stop]
 
 
 def _one_channel(whole: Recording, channel: int) -> Recording:
