@@ -82,13 +82,21 @@ def _seconds(utterance: Utterance, options: ReadOptions) -> float:
 def combine(sources: Sequence[Path], out: Path, overwrite: bool = False) -> list[Utterance]:
     output = data_output(out, "data", overwrite, sources)
     homes: dict[str, Path] = {}
+    in_capitals: dict[bool, Path] = {}
     utterances = []
     for source in sources:
         part = read_data_dir(source)
         if shared := [u.id for u in part if u.id in homes]:
             raise UserError(f"{homes[shared[0]]} and {source} both have {name_some(shared)}; rename one side")
         homes.update((u.id, source) for u in part)
+        if (text := " ".join(u.text or "" for u in part)).lower() != text.upper():
+            in_capitals[text.isupper()] = source
         utterances += part
+    if len(in_capitals) > 1:
+        logger.warning(
+            f"the text of {in_capitals[True]} is in capitals and that of {in_capitals[False]} is not, so a "
+            "model would learn each word twice; use `prep kaldi --normalize` or `data label --case upper`"
+        )
     if len({u.features is None for u in utterances}) > 1:
         logger.warning("only some of the directories have features, so the result has none")
     if len({u.text is None for u in utterances}) > 1:

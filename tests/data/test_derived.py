@@ -78,3 +78,10 @@ def test_the_names_that_an_stm_uses_are_kept(six, directory, wav, tmp_path):
     combine([calls, six], tmp_path / "both")
     subset(tmp_path / "both", tmp_path / "part", Selection(first=3), ReadOptions())
     assert (tmp_path / "part/reco2file_and_channel").read_text() == "r call A\ns call B\nu1 u1 1\n"
+
+
+def test_text_in_capitals_beside_text_that_is_not_is_named(six, directory, wav, tmp_path, caplog):
+    combine([six, directory("hangul", wav_scp=f"a {wav}", text="a 한글")], tmp_path / "out")
+    assert not caplog.text
+    combine([six, directory("loud", wav_scp=f"a {wav}", text="a YES")], tmp_path / "out")
+    assert "loud is in capitals" in caplog.text
