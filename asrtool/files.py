@@ -101,15 +101,3 @@ def exclusive_use(directory: Path) -> AbstractContextManager[None]:
         raise UserError(f"{directory}: another run is using this directory; wait for it, or choose another")
 
     return locked(directory / ".in-use", refuse)
-
-
-def claim_output(directory: Path, command: str) -> None:
-    """Mark a directory as this command's. One with tables of another origin is refused, not written over."""
-    mark = directory / f".from-{command}"
-    if not mark.exists() and any((directory / name).exists() for name in ("text", "wav.scp", "feats.scp")):
-        raise UserError(
-            f"{directory}: this is a data directory or transcript that `asrtool {command}` did not write, "
-            "and it would be lost; name another output directory, or delete this one"
-        )
-    directory.mkdir(parents=True, exist_ok=True)
-    mark.touch()

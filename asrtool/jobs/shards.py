@@ -33,9 +33,6 @@ class PlannedBatch(NamedTuple):
     seconds: float
 
 
-Batch = PlannedBatch
-
-
 @dataclass(frozen=True)
 class Plan:
     identity: dict[str, Any]  # all that the results depend on
