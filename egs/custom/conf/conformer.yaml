@@ -4,7 +4,7 @@ features: {kind: fbank, bins: 40}
 tokens: {kind: bpe, size: 200}
 augment:
   speeds: [0.9, 1.0, 1.1]
-  splice: {excerpt_seconds: 4}
+  splice: {}
   specaugment:
     frequency_masks: 2
     frequency_width: 0.2
@@ -30,7 +30,7 @@ tune: true
 by_corpus:
   sample_rate < 16000: {features.sample_rate: 8000}
   characters > 150: {tokens: {kind: char}, train.dev_unit: char} # Chinese, Japanese or Korean
-  words > 1000 and characters <= 150: {lm.words: true}
+  words > 1000 and characters <= 150: {lm.words: true, augment.splice.excerpt_seconds: 4} # sentences
   hours > 3: # as in egs/mini_librispeech
     model.encoder.layers: 8
     model.encoder.dim: 144
@@ -39,4 +39,4 @@ by_corpus:
     train.batch_seconds: 60
     train.optimizer.lr: 4e-3
     train.schedule.warmup: 0.02
-    train.epochs: 20
+    train.epochs: 15

@@ -18,7 +18,7 @@ model:
   encoder: {kind: conformer, layers: 8, dim: 144, heads: 3, feed_forward: 288, kernel: 15, conv_norm: layer}
   ctc: {spelling: 0.3}
 train:
-  epochs: 20
+  epochs: 15
   batch_seconds: 60
   optimizer: {kind: muon, lr: 4e-3, weight_decay: 0.1}
   schedule: {kind: linear, warmup: 0.02}
