@@ -50,7 +50,7 @@ def read_mix(recording: Recording, start: int, stop: int) -> np.ndarray:
     steps, span = _read_steps(recording, start, stop, margin=0)
     mix = steps.reshape(-1, recording.channels).dot(weights).reshape(steps.shape[:2])  # [steps, frames]
     energy = np.diagonal(steps.mT @ steps, axis1=1, axis2=2)  # [steps, channels]
-    # Unrelated channels would give the mix twice this energy.
+    # Unrelated channels would give the mix twice this energy. One that was left out must be far louder.
     cancelled = np.flatnonzero(
         _energy(mix) < energy.sum(1) * weights.max() ** 2 / (2 if weights.all() else 8)
     )

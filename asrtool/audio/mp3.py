@@ -46,7 +46,7 @@ class Run:
 
 
 def find_runs(file: BinaryIO, size: int) -> list[Run]:
-    """None at all unless the file starts with layer III audio."""
+    """There are none unless the file starts with layer III audio."""
     runs: list[Run] = []
     position = after_tags(file, 0)
     while first := _header(read_at(file, position, 4)):
@@ -73,8 +73,10 @@ def recording_of(file: BinaryIO, path: str, runs: list[Run]) -> Recording:
 
     def read(start: int, stop: int) -> np.ndarray:
         # libsndfile is faster on a whole clip, but prints false errors as it seeks.
-        if path and len(runs) == 1 and runs[0].tagged and stop - start == ends[-1]:
-            with suppress(soundfile.SoundFileError), soundfile.SoundFile(os.fsencode(path)) as sound:
+        if len(runs) == 1 and runs[0].tagged and stop - start == ends[-1]:
+            file.seek(0)
+            source = os.fsencode(path) if path else file
+            with suppress(soundfile.SoundFileError), soundfile.SoundFile(source, "r") as sound:
                 if sound.frames == stop == len(whole := sound.read(dtype="float32", always_2d=True)):
                     return whole
         samples = np.empty((stop - start, channels), np.float32)

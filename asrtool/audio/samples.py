@@ -77,10 +77,11 @@ def spooled_recording(blocks: Iterable[np.ndarray], rate: int, channels: int) ->
         return block.tobytes()
 
     def read(start: int, stop: int) -> np.ndarray:
+        samples = np.empty((stop - start, channels), np.float32)
         with lock:
             file.seek(4 * channels * start)
-            data = bytearray(file.read(4 * channels * (stop - start)))
-        return np.frombuffer(data, np.float32).reshape(-1, channels)
+            file.readinto(samples.data)  # type: ignore[attr-defined]
+        return samples
 
     file = spool(map(counted, blocks))
     weakref.finalize(read, file.close)

@@ -179,9 +179,10 @@ class _Reader:
         channel: Channel | None = (
             "mean" if self.channels.get(key) == "mean" else self.index("utt2channel", self.channels, key)
         )
+        track, names = self.index("utt2track", self.tracks, key), self.file_and_channel(recording or key)
+        speaker = speaker or key
         return Utterance(
-            *(key, speaker or key, text, audio, recording, start, end, speed, features, duration),
-            *(channel, self.index("utt2track", self.tracks, key), self.file_and_channel(recording or key)),
+            key, speaker, text, audio, recording, start, end, speed, features, duration, channel, track, names
         )
 
     def index(self, name: str, table: dict[str, str], key: str) -> int | None:
