@@ -73,7 +73,7 @@ def spooled_recording(blocks: Iterable[np.ndarray], rate: int, channels: int) ->
     def counted(block: np.ndarray) -> bytes:
         nonlocal frames
         frames += len(block)
-        check_audio_size(frames, rate)
+        check_audio_size(frames, rate, channels)
         return block.tobytes()
 
     def read(start: int, stop: int) -> np.ndarray:

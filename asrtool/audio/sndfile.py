@@ -45,7 +45,7 @@ def open_sound(file: BinaryIO, path: str) -> soundfile.SoundFile | None:
 
 
 def recording_of(sound: soundfile.SoundFile) -> Recording:
-    check_audio_size(sound.frames, sound.samplerate)
+    check_audio_size(sound.frames, sound.samplerate, sound.channels)
     run_up = round(RUN_UP_SECONDS * sound.samplerate) if sound.format == "OGG" else 0
     position = 0
 

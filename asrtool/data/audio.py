@@ -176,11 +176,6 @@ def split_array(
     return {signal.channel if isinstance(signal.channel, int) else None: signal.read(sample_rate)}
 
 
-def to_mono(samples: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
-    """Floats [samples] or [samples, channels] at `rate` -> their mix, float32 [samples] at `sample_rate`."""
-    return split_array(samples, rate, sample_rate, ReadOptions("mean"))[None]
-
-
 def _one_channel(options: ReadOptions) -> Channel | None:
     return None if options.channel == "each" else options.channel
 

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from asrtool.audio import ffmpeg
-from asrtool.data.audio import ReadOptions, count_samples, read_audio, to_mono
+from asrtool.data.audio import ReadOptions, count_samples, read_audio, split_array
 from asrtool.data.datadir import Utterance, at_speed, read_data_dir
 from asrtool.errors import UserError
 
@@ -239,7 +239,7 @@ def test_the_limits_on_duration_and_rate(encoded, wav, tmp_path):
 @pytest.mark.parametrize("samples", [np.array([0, np.nan]), np.zeros(3, np.int16), np.zeros((2, 2, 2))])
 def test_arrays_that_are_not_audio(samples):
     with pytest.raises(UserError):
-        to_mono(samples, 16000, 16000)
+        split_array(samples, 16000, 16000)
 
 
 @pytest.mark.parametrize("suffix", ["wav", "sph", "mp3", "opus"])

@@ -109,7 +109,13 @@ def test_joined_files_may_change_format(ffmpeg, voice, suffix, first, second):
     [
         *(f"{PICTURE} -c:a mp3 a.avi", "a.wv", "a.m4b", "a.wma", "a.tta", "a.voc", "a.sox", "a.spx"),
         *("-ar 8000 -c:a gsm_ms b.wav", "-ar 8000 a.gsm", "-c:a adpcm_ms b.wav", "-c:a mp3 b.wav"),
-        *("-ar 8000 a.ul", "-ar 8000 a.al", "a.g722"),
+        *(
+            "-ar 8000 a.ul",
+            "-ar 8000 a.al",
+            "a.g722",
+            "-ac 8 -c:a pcm_s16le a.mkv",
+            "-ac 4 -c:a pcm_s24le a.mov",
+        ),
     ],
 )
 def test_what_ffmpeg_writes_is_audio_and_is_read_whole(ffmpeg, voice, output):
