@@ -144,10 +144,8 @@ def select_examples(
     """The usable utterances, and the reason why each of the others is not."""
 
     def count_frames(utterance: Utterance) -> int:
-        frames = source.count_frames(utterance)
-        if not utterance.features:
-            check_one_signal(utterance, source.options)
-        return frames
+        check_one_signal(utterance, source.options)
+        return source.count_frames(utterance)
 
     counted = list(map_utterances(count_frames, utterances, source.options.skip_bad))
     lengths = system.model.output_lengths(torch.tensor([frames for _, frames in counted], dtype=torch.long))

@@ -104,6 +104,14 @@ def test_two_speakers_need_a_channel_which_the_noise_does_not(small_corpus, clip
     assert len(result.history) == 1
 
 
+def test_an_entry_with_a_speed_and_no_original_is_trained_on(small_corpus, clips, tmp_path, caplog):
+    data = clips("data")
+    first, *others = read_data_dir(data)
+    write_data_dir(data, [replace(first, speed=1.1, text="unheard"), *others])
+    model = small_corpus.fit(tmp_path / "run", ONCE, train=data)
+    assert "4 training utterances" in caplog.text and "unheard" in (model / "tokens.txt").read_text()
+
+
 def test_a_model_knows_its_utterances_under_other_names_and_tells_nothing(
     small_corpus, clips, feats, tmp_path
 ):
