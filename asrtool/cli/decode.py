@@ -144,5 +144,5 @@ def decode(
     )
     utterances = read_inputs(inputs, engine.reader.config, channel)
     protected = [*inputs, *(path / "text" for path in inputs), *filter(None, [hotwords])]
-    folder = out and OutputFolder(out, "decode", overwrite, protected)
+    folder = OutputFolder(out, "decode", overwrite, protected) if out else None
     run_job(DecodeJob(model, precision, engine, utterances, output, folder), out, sharding)

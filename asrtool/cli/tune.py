@@ -68,7 +68,7 @@ def tune(
             f"{out} is for the model alone with its own {OWN_LM}; leave out --lm, --no-lm and --ensemble, "
             "or give `decode` the printed options"
         )
-    output = out and OutputFile(out, "tune", overwrite, lm or ())
+    output = OutputFile(out, "tune", overwrite, lm or ()) if out else None
     if output:
         output.check()
     result = tuning.tune(

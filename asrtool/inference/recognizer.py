@@ -123,7 +123,8 @@ class Recognizer:
         **options: Any,
     ) -> Transcript:
         """Time the words of `text` in audio of any length. Those that are not said go in `unspoken`."""
-        engine = self.engine(ReadOptions(channel, track=track), **options | {"search": "greedy"})
+        options["search"] = "greedy"
+        engine = self.engine(ReadOptions(channel, track=track), **options)
         return align_one(engine, as_input(audio, "the audio", sample_rate, engine.reader), text)
 
     def engine(

@@ -137,7 +137,7 @@ def tune(
     dev = [dev[index * len(dev) // count] for index in range(count)]
     dev = match_features(dev_dir, dev, config.features, reading.channel)
     # From the config's weights and not from an earlier result, so that tuning again gives the same.
-    search = {"search": "beam"} if config.decode.search == "greedy" else {}
+    search: Settings = {"search": "beam"} if config.decode.search == "greedy" else {}
     engine = recognizer.engine(reading, tuned=False, **search | given)
     weights = tunable_weights(engine.system.model, engine.options, engine.fusion)
     free = {name: weight for name, weight in weights.items() if name not in given}
