@@ -48,7 +48,7 @@ def words(recognizer: Recognizer, data: Path) -> None:
 
 def sounds(recognizer: Recognizer, data: Path) -> None:
     effects, music = (sorted(data.glob(f"nonspeech/{folder}/*.opus")) for folder in ("esc10", "music"))
-    for name, paths in {"chosen on": effects[::2] + music[2:], "held out": effects[1::2] + music[:2]}.items():
+    for name, paths in {"chosen on": effects[::2] + music[2:], "the rest": effects[1::2] + music[:2]}.items():
         texts = {p.stem: t.text for p, t in zip(paths, recognizer.transcribe(paths), strict=True) if t.text}
         print(f"  {name}: text for {len(texts)} of {len(paths)}: {texts}", flush=True)
 
