@@ -91,7 +91,7 @@ class Engine:
         batches = self.batches(cuts_of(segmentations))
         heard: dict[Cut, Result] = {}
         for batch in tqdm(batches, "pieces", leave=False, delay=5, disable=len(batches) == 1 or None):
-            heard.update(zip(batch, self._decode(batch), strict=True))
+            heard.update(zip(batch, self.decode(batch), strict=True))
         results = zip(inputs, (self.join(segmentation, heard) for segmentation in segmentations), strict=True)
         return [
             name_fault(item.id, found) if isinstance(found, UserError) else found for item, found in results
@@ -193,7 +193,7 @@ class Engine:
     def _gives_frames(self, cut: Cut) -> bool:
         return all(model.output_lengths(torch.tensor([cut.frames])) > 0 for model in self._models)
 
-    def _decode(self, cuts: Sequence[Cut]) -> list[Result]:
+    def decode(self, cuts: Sequence[Cut]) -> list[Result]:
         """A batch that fails is done in halves, until it fits in memory or the faulty cut is alone."""
         try:
             return list(self.search(self.encode(cuts)))
@@ -212,7 +212,7 @@ class Engine:
                 )
         # Outside the handlers, whose tracebacks hold on to the failed batch's tensors.
         half = len(cuts) // 2
-        return self._decode(cuts[:half]) + self._decode(cuts[half:]) if half else [UserError(cause)]
+        return self.decode(cuts[:half]) + self.decode(cuts[half:]) if half else [UserError(cause)]
 
     def _retry_in_parts(self, cut: Cut) -> Transcript:
         """A loop takes the place of all that is said after it, which shorter pieces can bring back."""

@@ -93,13 +93,13 @@ def as_input(audio: Audio, name: str, sample_rate: int | None, reader: FeatureSo
     if isinstance(audio, bytes | bytearray) or hasattr(audio, "read"):
         samples, rate = read_bytes(audio.read() if hasattr(audio, "read") else bytes(audio), reader.options)
     elif sample_rate is None or sample_rate in SAMPLE_RATES:
-        samples, rate = _as_floats(audio), sample_rate or model_rate
+        samples, rate = as_floats(audio), sample_rate or model_rate
     else:
         raise UserError(f"sample_rate = {sample_rate} is not believable; give it in Hz, such as 16000")
     return Waveform(name, split_array(samples, rate, model_rate, reader.options), len(samples) / rate)
 
 
-def _as_floats(audio: np.ndarray | Tensor) -> np.ndarray:
+def as_floats(audio: np.ndarray | Tensor) -> np.ndarray:
     if isinstance(audio, Tensor):
         audio = (audio.float() if audio.is_floating_point() else audio).numpy(force=True)
     array = np.asarray(audio)

@@ -16,6 +16,7 @@ from asrtool.inference.alignment import align_one
 from asrtool.inference.engine import Engine, Result, name_fault
 from asrtool.inference.inputs import Audio, Input, as_input, is_one_input
 from asrtool.inference.options import merge_options, name_fusion, read_tuned
+from asrtool.inference.stream import ENDPOINT_SECONDS, Stream
 from asrtool.inference.transcript import Transcript
 from asrtool.models.model import Model
 from asrtool.runtime.device import choose_device
@@ -111,6 +112,19 @@ class Recognizer:
         for index, result in engine.transcribe(list(inputs.values())):
             note(places[index], result)
         return results[0] if single else [results[place] for place in sorted(results)]
+
+    def stream(
+        self,
+        sample_rate: int | None = None,
+        *,
+        pause_seconds: float | None = ENDPOINT_SECONDS,
+        partials: bool = True,
+        **options: Any,
+    ) -> Stream:
+        """Follow live audio at `sample_rate` (by default the model's). `options` are those of `engine`."""
+        engine = self.engine(**options)
+        rate = engine.reader.audio_config().sample_rate if sample_rate is None else sample_rate
+        return Stream(engine, rate, pause_seconds, partials)
 
     def align(
         self,

@@ -1,0 +1,117 @@
+"""Cutting live audio into utterances. Where it is cut depends only on the samples, not on how they arrive."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from asrtool.features.vad import STEP_SECONDS, detect_speech
+from asrtool.inference.engine import Engine
+from asrtool.inference.inputs import as_input, open_sources
+from asrtool.inference.segmenting import MAYBE_SPEECH, PAUSE_SECONDS
+
+# The detector judges so many of its steps at a time. It hears some before them, and a few after.
+HOP_STEPS, STEPS_BEFORE, STEPS_AFTER = 6, 56, 2
+LONGEST_PIECES = 4 / 3  # speech without a pause is cut at this length, since no cut leaves less than a third
+
+
+class Speech(NamedTuple):
+    """One utterance. Its times are in seconds from the start of the stream."""
+
+    samples: np.ndarray  # [N], with the quiet around it, in which the detector may have missed a word
+    start: float
+    end: float
+
+
+class Endpointer:
+    """Places are counted in samples from the start of the stream. It holds one utterance's audio."""
+
+    def __init__(self, engine: Engine, rate: int, pause_seconds: float | None) -> None:
+        """With no `pause_seconds`, all is speech, and it stays whole for as long as a file would."""
+        self._engine, self._rate, self._pause_seconds = engine, rate, pause_seconds
+        segmenter = engine.segmenter
+        frames = segmenter.whole if pause_seconds is None else LONGEST_PIECES * segmenter.piece
+        self._longest = frames * engine.reader.frame_seconds * rate
+        self._chunks: list[np.ndarray] = []  # the latest samples
+        self._received = 0
+        self._judged = 0  # in steps
+        self._taken = 0  # what lies before this belongs to no later utterance
+        self._start: int | None = None  # of the speech that has not ended yet
+        self._end = 0  # of the latest speech
+
+    @property
+    def speaking_since(self) -> float | None:
+        return None if self._start is None else self._seconds(self._start)
+
+    def feed(self, samples: np.ndarray) -> Iterator[Speech]:
+        """The utterances that end within these samples [N]."""
+        self._chunks.append(samples)
+        self._received += len(samples)
+        while self._place(self._judged + HOP_STEPS + STEPS_AFTER) <= self._received:
+            yield from self._judge_hop()
+
+    def finish(self) -> Iterator[Speech]:
+        while self._place(self._judged) < self._received:
+            yield from self._judge_hop()
+        if self._start is not None:
+            yield self._take(self._received)
+
+    def so_far(self) -> Speech | None:
+        """The utterance that has not ended yet."""
+        return None if self._start is None else self._speech(self._received)
+
+    def _judge_hop(self) -> Iterator[Speech]:
+        places = [min(self._place(self._judged + step), self._received) for step in range(HOP_STEPS + 1)]
+        for first, last, is_speech in zip(places, places[1:], self._hear(places), strict=False):
+            if is_speech and first < last:
+                self._start, self._end = first if self._start is None else self._start, last
+                if self._end - self._start > self._longest:
+                    yield self._take(self._quiet_place(self._start))
+            elif self._start is None:
+                self._taken = max(self._taken, last - round(PAUSE_SECONDS * self._rate))
+            elif self._pause_seconds is not None and last - self._end >= self._pause_seconds * self._rate:
+                yield self._take(last)
+        self._judged += HOP_STEPS
+        needed = min(self._taken, self._place(max(self._judged - STEPS_BEFORE, 0)))
+        self._chunks = [self._read(needed, self._received)]
+
+    def _hear(self, places: list[int]) -> list[bool]:
+        """Whether there is speech in each step of the next hop, which lie between these places."""
+        if self._pause_seconds is None:
+            return [True] * HOP_STEPS
+        if not self._engine.options.vad:  # as in a file, all that is not constant counts as speech
+            return [bool(np.diff(self._read(*places[n : n + 2])).any()) for n in range(HOP_STEPS)]
+        before = min(self._judged, STEPS_BEFORE)
+        first, last = self._judged - before, self._judged + HOP_STEPS + STEPS_AFTER
+        window = torch.from_numpy(self._read(self._place(first), self._place(last)))
+        return (detect_speech(window, self._rate)[before:] >= MAYBE_SPEECH).tolist()
+
+    def _quiet_place(self, start: int) -> int:
+        """Where the first piece of this speech would end in a file."""
+        reader, segmenter = self._engine.reader, self._engine.segmenter
+        sources = open_sources(as_input(self._read(start, self._end), "", self._rate, reader), reader)
+        cuts = replace(segmenter, vad=False, whole=segmenter.piece).cut(sources)
+        return start + round(cuts[0].span.stop * reader.frame_seconds * self._rate) if cuts else self._end
+
+    def _take(self, stop: int) -> Speech:
+        speech = self._speech(stop)
+        self._taken, self._start = stop, stop if stop < self._end else None
+        return speech
+
+    def _speech(self, stop: int) -> Speech:
+        start, end = self._seconds(self._start or 0), self._seconds(min(self._end, stop))
+        return Speech(self._read(self._taken, stop), start, end)
+
+    def _read(self, first: int, last: int) -> np.ndarray:
+        if len(self._chunks) > 1:
+            self._chunks = [np.concatenate(self._chunks)]
+        forgotten = self._received - len(self._chunks[0])
+        return self._chunks[0][first - forgotten : last - forgotten]
+
+    def _place(self, step: int) -> int:
+        return round(step * STEP_SECONDS * self._rate)
+
+    def _seconds(self, place: int) -> float:
+        return round(place / self._rate, 3)
