@@ -8,7 +8,22 @@ import sys
 
 import typer
 
-from asrtool.cli import align, data, decode, feats, import_model, init, lm, plot, prep, score, train, tune
+from asrtool.cli import (
+    align,
+    data,
+    decode,
+    feats,
+    import_model,
+    init,
+    lm,
+    plot,
+    prep,
+    score,
+    serve,
+    stream,
+    train,
+    tune,
+)
 from asrtool.errors import Stopped, UserError, is_out_of_memory
 from asrtool.runtime.host import tune_process
 
@@ -27,6 +42,8 @@ app.command()(train.train)
 app.command()(lm.lm)
 app.command()(tune.tune)
 app.command()(decode.decode)
+app.command()(stream.stream)
+app.command()(serve.serve)
 app.command()(align.align)
 app.command()(score.score)
 app.command()(plot.plot)
@@ -44,9 +61,9 @@ def main() -> None:
     tune_process()
     # Imports make a million objects that stay. Full collections walk them all, again and again.
     gc.set_threshold(2000, 20, 200)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for output in (sys.stdout, sys.stderr):
+        if isinstance(output, io.TextIOWrapper):
+            output.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="asrtool")
     except Stopped as stopped:

@@ -170,7 +170,15 @@ def split_array(
     samples: np.ndarray, rate: int, sample_rate: int, options: ReadOptions = DEFAULTS
 ) -> dict[int | None, np.ndarray]:
     """`split_channels` for floats [samples] or [samples, channels]. The key None stands for a mix."""
-    signal = Signal(recording_of_array(samples, rate), 0, len(samples), _one_channel(options))
+    return split_recording(recording_of_array(samples, rate), sample_rate, options)
+
+
+def split_recording(
+    recording: Recording, sample_rate: int, options: ReadOptions = DEFAULTS
+) -> dict[int | None, np.ndarray]:
+    """As `split_array`, but only a block is held at the recording's own rate."""
+    keyed = replace(recording, key=object())  # so that its channels are compared only once
+    signal = Signal(keyed, 0, recording.frames, _one_channel(options))
     if apart := signal.apart(options):
         return {c: replace(signal, channel=c, without_crosstalk=True).read(sample_rate) for c in apart}
     return {signal.channel if isinstance(signal.channel, int) else None: signal.read(sample_rate)}
