@@ -46,6 +46,10 @@ def decode(
     lm: Lm = None,
     no_lm: NoLm = False,
     lm_weight: Annotated[float | None, typer.Option(help="Weight of the language model's score.")] = None,
+    prior_share: Annotated[
+        float | None,
+        typer.Option(help="With a language model over words, how much of the tokens' priors to take away."),
+    ] = None,
     word_bonus: Annotated[
         float | None, typer.Option(help="Added for each word, with a language model over words.")
     ] = None,
@@ -126,6 +130,7 @@ def decode(
         ctc_weight=ctc_weight,
         lm=choose_lm(lm, no_lm),
         lm_weight=lm_weight,
+        prior_share=prior_share,
         word_bonus=word_bonus,
         token_lm_share=token_lm_share,
         hotwords=hotwords,

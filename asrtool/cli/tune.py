@@ -37,6 +37,7 @@ def tune(
     ctc_weight: Fixed = None,
     lm_weight: Fixed = None,
     penalty: Fixed = None,
+    prior_share: Fixed = None,
     word_bonus: Fixed = None,
     token_lm_share: Fixed = None,
     unit: Annotated[str, typer.Option(help="Count errors by word or char.")] = "word",
@@ -85,6 +86,7 @@ def tune(
         ctc_weight=ctc_weight,
         lm_weight=lm_weight,
         penalty=penalty,
+        prior_share=prior_share,
         word_bonus=word_bonus,
         token_lm_share=token_lm_share,
     )
