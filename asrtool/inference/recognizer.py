@@ -154,6 +154,8 @@ class Recognizer:
         `hotwords`, as phrases or a file's path; `lm`, one path or two, or False to do without the model's
         own; and `ensemble`, the paths of more models. Without `tuned`, the tuned weights are passed over.
         """
+        if not isinstance(reading.channel, int) and reading.channel not in (None, "each", "mean"):
+            raise UserError(f"channel = {reading.channel!r}: give an int, counting from 0, 'each' or 'mean'")
         model, config = self.system.model, self.system.config
         given = (overrides or {}) | {name: value for name, value in options.items() if value is not None}
         named = name_fusion(given, self.directory)

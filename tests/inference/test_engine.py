@@ -61,6 +61,11 @@ def test_bytes_and_open_files_give_what_their_path_gives(model, folder):
         recognizer.transcribe(file)
 
 
+def test_an_unknown_channel_is_not_taken_for_the_mix(model, folder):
+    with pytest.raises(UserError, match="channel = 'left'"):
+        Recognizer.load(model).transcribe(folder / "a.wav", channel="left")
+
+
 def test_one_bad_input_fails_alone(command, model, folder, tmp_path):
     recognizer, good = Recognizer.load(model), [folder / "a.wav", folder / "b.wav"]
     soundfile.write(tmp_path / "nan.wav", np.full(RATE, np.nan), RATE, "FLOAT")  # its header is sound
