@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
+from asrtool.cli import curate
 from asrtool.cli.options import AllowCommands, SkipBad
 from asrtool.cli.overwrite import Overwrite
 from asrtool.errors import UserError
 
-app = typer.Typer(help="Check, cut and join data directories.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Check, cut, join and build data directories.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @app.command()
@@ -64,3 +67,7 @@ def combine(out_dir: Path, data_dirs: list[Path], overwrite: Overwrite = False) 
     from asrtool.data import derived
 
     print(f"{out_dir}: {len(derived.combine(data_dirs, out_dir, overwrite))} utterances")
+
+
+for command in (curate.audit, curate.segment, curate.label):
+    app.command()(command)

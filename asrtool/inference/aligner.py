@@ -21,6 +21,7 @@ from asrtool.checkpoints.model_dir import System
 from asrtool.inference.segmenting import Cut
 from asrtool.inference.transcript import Piece, Transcript, Word, spread
 from asrtool.inference.word_times import align_tokens, even_spans, head_frames, time_words
+from asrtool.search.alignment import BestPath, TokenSpan
 from asrtool.search.ctc import greedy_ctc
 from asrtool.search.transducer import greedy_transducer
 from asrtool.tensors import Padded
@@ -32,8 +33,9 @@ from asrtool.text.spelling import Speller
 # The text's reading of a gap may be less likely than the heard one by so much, in nats. For each token it
 # is also let off a share of what a blind guess would cost, since a model mishears much that is said.
 MARGIN, SHARE_OF_GUESS = 15.0, 0.5
-MOST_LETTERS_A_SECOND = 40  # nobody speaks faster, so such a reading is not scored
-EVIDENCE_A_LETTER = 2.0  # against a reading that is not scored
+SLOWEST, FASTEST = 1, 30  # characters a second in which a text can be said
+TOKEN_SECONDS = 0.3  # a token may be said for so much longer than its frames last
+EVIDENCE_A_LETTER = 2.0  # against a reading that is too long for its time
 IN_MEMORY_BYTES = 16 << 20  # of frames that wait for the text to be matched; the rest wait on disk
 
 
@@ -60,7 +62,7 @@ class _Verdict(NamedTuple):
 class Aligner:
     def __init__(self, system: System) -> None:
         self.system, self.model, self.speller = system, system.model, Speller(system.tokenizer)
-        self.spell = cache(lambda word: self.speller.spell(word).text)
+        self.spell = cache(self.speller.spell)
         self.allowance = SHARE_OF_GUESS * math.log(system.tokenizer.vocabulary.size)
 
     @torch.inference_mode()
@@ -76,9 +78,8 @@ class Aligner:
             if not cuts:
                 return _summarize([[_unscored(Passage(words, [], False, 1))] * bool(words)], text, seconds)
             waiting.seek(0)
-            for cut, passages in zip(
-                cuts, match_text(words, heard, [cut.seconds for cut in cuts]), strict=True
-            ):
+            matched = match_text(words, heard, [cut.seconds for cut in cuts])
+            for cut, passages in zip(cuts, matched, strict=True):
                 frames = torch.from_numpy(np.load(waiting)).to(frames)
                 verdicts.append(self._align_piece(passages, frames, cut, text.isupper()))
         return _summarize(verdicts, text, seconds)
@@ -94,35 +95,75 @@ class Aligner:
         self, passages: list[Passage], frames: Tensor, cut: Cut, capitals: bool
     ) -> list[_Verdict]:
         """Speech that is unwritten is aligned as it was heard, so that it draws no written word to itself."""
-        if not any(passage.written for passage in passages):
-            return [
-                _placed(_unscored(passage), _over(passage.heard, cut.seconds), cut) for passage in passages
-            ]
         # To a model that knows both cases, a text all in capitals would look like abbreviations.
-        written = [[self.spell(fold_case(w) if capitals else w) for w in p.written] for p in passages]
+        written = [[self.spell(fold_case(w) if capitals else w).text for w in p.written] for p in passages]
+        verdicts, path = self._judge(passages, written, frames, cut.seconds)
+        shown = [v.passage.written if v.spoken else v.passage.heard for v in verdicts]
+        spellings = [
+            w
+            for v, own in zip(verdicts, written, strict=True)
+            for w in (own if v.spoken else v.passage.heard)
+        ]
+        timed = iter(self._time(list(chain(*shown)), spellings, path, len(frames), cut.seconds))
+        verdicts = [
+            v._replace(words=list(islice(timed, len(own)))) for v, own in zip(verdicts, shown, strict=True)
+        ]
+        whole = cut.seconds if len(verdicts) == 1 else 0
+        return [_placed(self._estimate_if_unspelt(verdict, whole), cut) for verdict in verdicts]
+
+    def _judge(
+        self, passages: list[Passage], written: list[list[str]], frames: Tensor, seconds: float
+    ) -> tuple[list[_Verdict], BestPath | None]:
+        """Try the `written` spellings in each gap in turn. The path is that of the readings which stand."""
         reading = [spelt if p.agree else p.heard for p, spelt in zip(passages, written, strict=True)]
         path, verdicts = align_tokens(self.model, frames, self._encode(chain(*reading))), []
         for index, (passage, spelt) in enumerate(zip(passages, written, strict=True)):
             verdict = _Verdict(passage, True, 0) if passage.agree else _unscored(passage)
-            if not passage.agree and sum(map(len, spelt)) <= MOST_LETTERS_A_SECOND * cut.seconds:
+            letters = sum(map(len, spelt))
+            if not passage.agree and letters <= FASTEST * seconds and self._can_spell(passage.written):
                 other = [*reading[:index], spelt, *reading[index + 1 :]]
-                if rival := align_tokens(self.model, frames, self._encode(chain(*other))):
-                    loss = path.score - rival.score if path else 0
-                    evidence = loss - self.allowance * len(self._encode(spelt))
+                rival = align_tokens(self.model, frames, self._encode(chain(*other)))
+                first, stop = (len(self._encode(chain(*other[:n]))) for n in (index, index + 1))
+                # A transducer can write a whole sentence in one frame, from its knowledge of the language.
+                if rival and letters <= FASTEST * self._seconds(rival.spans[first:stop]):
+                    evidence = (path.score - rival.score if path else 0) - self.allowance * (stop - first)
                     verdict = _Verdict(passage, evidence < MARGIN * passage.share, evidence)
                     if verdict.spoken:
                         reading, path = other, rival
             verdicts.append(verdict)
+        return verdicts, path
 
-        shown = [v.passage.written if v.spoken else v.passage.heard for v in verdicts]
-        spellings = list(chain(*reading))
-        if tokens := self._encode(spellings):
-            firsts = [min(len(self._encode(spellings[:n])), len(tokens)) for n in range(len(spellings))]
-            spans = path.spans if path else even_spans(len(tokens), len(frames))
-            timed = iter(time_words(self.system, list(chain(*shown)), firsts, tokens, spans, cut.seconds))
-        else:  # punctuation alone
-            timed = iter(_over(list(chain(*shown)), 0))
-        return [_placed(v, islice(timed, len(words)), cut) for v, words in zip(verdicts, shown, strict=True)]
+    def _time(
+        self, words: list[str], spellings: list[str], path: BestPath | None, frames: int, seconds: float
+    ) -> Sequence[Word]:
+        if not (tokens := self._encode(spellings)):  # punctuation alone
+            return [Word(word, 0, 0, 0) for word in words]
+        firsts = [min(len(self._encode(spellings[:n])), len(tokens)) for n in range(len(spellings))]
+        spans = path.spans if path else even_spans(len(tokens), frames)
+        return time_words(self.system, words, firsts, tokens, spans, seconds)
+
+    def _estimate_if_unspelt(self, verdict: _Verdict, seconds: float) -> _Verdict:
+        """A model cannot refute words that it cannot spell. They share the time of the speech in their place.
+
+        Where nothing was heard, they have the first `seconds` of the piece.
+        """
+        written, heard = verdict.passage.written, verdict.words
+        if verdict.spoken or self._can_spell(written):
+            return verdict
+        start, end = (heard[0].start, heard[-1].end) if heard else (0, seconds)
+        if not SLOWEST * (end - start) <= sum(map(len, written)) <= FASTEST * (end - start):
+            return verdict
+        return verdict._replace(spoken=True, words=spread([Word(word, 0, 0) for word in written], start, end))
+
+    def _can_spell(self, words: Sequence[str]) -> bool:
+        """Most of their letters, at least."""
+        return 2 * sum(len(unit) for word in words for unit in self.spell(word).lost) <= sum(map(len, words))
+
+    def _seconds(self, spans: Sequence[TokenSpan]) -> float:
+        return (
+            TOKEN_SECONDS
+            + (spans[-1].stop - spans[0].start if spans else 0) * self.system.encoder_frame_seconds
+        )
 
     def _encode(self, spellings: Iterable[str]) -> list[int]:
         join = " ".join if self.speller.by_words else join_words
@@ -133,13 +174,11 @@ def _unscored(passage: Passage) -> _Verdict:
     return _Verdict(passage, False, EVIDENCE_A_LETTER * sum(map(len, [*passage.written, *passage.heard])))
 
 
-def _over(texts: Sequence[str], seconds: float) -> list[Word]:
-    return spread([Word(text, 0, 0, 0) for text in texts], 0, seconds)
-
-
-def _placed(verdict: _Verdict, words: Iterable[Word], cut: Cut) -> _Verdict:
-    """With these words, at their times in the recording."""
-    return verdict._replace(words=cut.place(Transcript("", (), 0, False, (), tuple(words))).words or ())
+def _placed(verdict: _Verdict, cut: Cut) -> _Verdict:
+    """With its words at their times in the recording."""
+    return verdict._replace(
+        words=cut.place(Transcript("", (), 0, False, (), tuple(verdict.words))).words or ()
+    )
 
 
 def _summarize(verdicts: Sequence[Sequence[_Verdict]], text: str, seconds: float) -> Alignment:

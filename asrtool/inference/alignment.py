@@ -66,26 +66,29 @@ def align_utterances(engine: Engine, utterances: Sequence[Utterance]) -> list[tu
 
 def log_gaps(transcripts: Mapping[str, Transcript]) -> None:
     """Say which text is unspoken and which speech is unwritten, by the inputs' ids."""
-    unspoken = [
-        f"{key} at {piece.start:.1f} s: {_abridged(piece.text)}"
-        for key, transcript in transcripts.items()
-        for piece in transcript.unspoken
-    ]
-    unwritten = [
-        f"{key} from {piece.start:.1f} to {piece.end:.1f} s: {_abridged(piece.text)}"
-        for key, transcript in transcripts.items()
-        for piece in transcript.unwritten
-    ]
+    unspoken, unwritten, unspelt = [], [], []
+    for key, found in transcripts.items():
+        unspoken += [f"{key} at {p.start:.1f} s: {abridged(p.text)}" for p in found.unspoken]
+        unwritten += [
+            f"{key} from {p.start:.1f} to {p.end:.1f} s: {abridged(p.text)}" for p in found.unwritten
+        ]
+        if text := unspelt_text(found):
+            unspelt.append(f"{key}: {abridged(text)}")
     for title, lines in (
         ("text that is not spoken is left out", unspoken),
         ("speech is not in the text", unwritten),
+        ("the model's tokens cannot spell these words, so their times are estimates", unspelt),
     ):
         if lines:
             rest = [f"and {len(lines) - MOST_LOGGED} more"] * (len(lines) > MOST_LOGGED)
             log.warning("\n  ".join([f"{title}:", *lines[:MOST_LOGGED], *rest]))
 
 
-def _abridged(text: str) -> str:
+def unspelt_text(transcript: Transcript) -> str:
+    return join_words(word.text for word in transcript.words or () if word.confidence is None)
+
+
+def abridged(text: str) -> str:
     words = split_words(text)
     if len(words) <= 12:
         return f"'{text}'"

@@ -12,6 +12,7 @@ from asrtool import Recognizer, UserError
 from asrtool.checkpoints.model_dir import save_system
 from asrtool.data.datadir import Utterance, write_data_dir
 from asrtool.inference.alignment import check_aligns
+from asrtool.text.scripts import display_width
 from tests.tones import RATE, WORD_SECONDS, speak, text_of, tone_system
 
 HEADING = "Chapter One: in which nothing whatever happens."
@@ -63,6 +64,17 @@ def test_unspoken_text_and_unwritten_speech_are_named_and_move_no_word(command, 
     assert unwritten["text"] == text_of(words[:48]) and unwritten["end"] < words[48][1]
     assert re.search(r"not spoken.*\n.*Chapter One.*\n.*not in the text.*\n.*talk from", caplog.text)
     assert "Chapter" not in command("align", model, audio, text, "--format", "srt")
+
+
+def test_a_word_that_the_model_cannot_spell_takes_the_time_of_what_is_said_there(tones):
+    samples, words = speak(12)
+    found = tones.align(samples, f"{text_of(words[:4])} Пожалуйста {text_of(words[6:])}")
+    assert not found.unspoken and not found.unwritten
+    assert found.words[4][1:4] == (
+        pytest.approx(words[4][1], abs=0.04),
+        pytest.approx(words[6][1] - 0.1, abs=0.04),
+        None,
+    )
 
 
 def test_frames_that_wait_on_disk_give_the_same_times(tones, monkeypatch):
@@ -117,7 +129,7 @@ def test_what_cannot_be_aligned_says_why(tones, command, talk):
     with pytest.raises(UserError, match="silent"):
         tones.align(np.zeros(RATE), "low")
     with pytest.raises(UserError, match="none of the text is said"):
-        tones.align(speak(12)[0], HEADING * 3)
+        tones.align(speak(12)[0], HEADING * 20)
     with pytest.raises(UserError, match="text file"):
         command("align", *talk[:2])
     headless = tone_system()
@@ -145,3 +157,11 @@ def test_an_excerpt_of_a_talk(weak, real_data):
     assert [word.text for word in found.words] == text.split()
     assert 23.4 <= found.words[0].start < 24 and 35 < found.words[-1].end <= 36
     assert len(found.unwritten) == 2
+
+
+def test_thai_subtitles_fit_their_lines_and_the_audio(command, real_data):
+    audio, text = (real_data / f"everyday/align/thai.{suffix}" for suffix in ("flac", "txt"))
+    blocks = command("align", real_data / "mini-ctc", audio, text, "--format", "vtt").strip().split("\n\n")
+    lines = [line for block in blocks[1:] for line in block.split("\n")[1:]]
+    assert "".join(lines) == text.read_text("utf-8").strip() and max(map(display_width, lines)) <= 42
+    assert float(blocks[-1].split("\n")[0][-6:]) <= soundfile.info(audio).duration

@@ -1,0 +1,1 @@
+"""Building and cleaning a corpus with a model's help."""
