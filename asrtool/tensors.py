@@ -52,7 +52,7 @@ def pad(sequences: Sequence[Tensor], least_step: int = 1, least_size: int = 0) -
 
 def reorder(values: Tensor, parent: Tensor) -> Tensor:
     """Give hypothesis k of utterance b the row values[b, parent[b, k]]: [B, K, ...] -> [B, K', ...]."""
-    first = torch.arange(len(parent), device=parent.device)[:, None] * values.size(1)
+    first = torch.arange(parent.size(0), device=parent.device)[:, None] * values.size(1)
     return values.flatten(0, 1).index_select(0, (first + parent).flatten()).unflatten(0, parent.shape)
 
 

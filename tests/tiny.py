@@ -21,6 +21,8 @@ def attention_settings(kind):
 
 _STACK = {"layers": 2, "dim": 8, "heads": 2, "feed_forward": 12, "dropout": 0}
 _RNN = {"kind": "rnn", "layers": 2, "dim": 6, "dropout": 0}
+_WAVEFORM = {"kind": "waveform", "channels": [6, 5], "kernels": [10, 5], "strides": [8, 4]}
+_CONDITIONED = _STACK | {"conditioning": {"after": [1], "classes": 5}}
 SUBSAMPLERS = {
     "none": {"kind": "none"},
     "conv2d": {"kind": "conv2d", "channels": [3, 4]},
@@ -31,6 +33,10 @@ SUBSAMPLERS = {
     "vgg_plain": {"kind": "vgg", "channels": [3, 4], "batch_norm": False},
     "whisper": {"kind": "whisper", "dim": 6, "window": None},
     "whisper_window": {"kind": "whisper", "dim": 6, "window": 64},
+    "conv2d6": {"kind": "conv2d", "channels": [3, 4], "last_stride": 3},
+    "deltas": {"kind": "deltas"},
+    "waveform": _WAVEFORM,
+    "waveform_time_norm": _WAVEFORM | {"norm": "time"},
     "ds2": {"kind": "ds2", "channels": [2, 3]},
 }
 ENCODERS = {
@@ -40,6 +46,9 @@ ENCODERS = {
     "conformer_layer_norm": {"kind": "conformer", "kernel": 5, "conv_norm": "layer", **_STACK},
     "conformer_legacy": {"kind": "conformer", "kernel": 5, "positions": "legacy", **_STACK},
     "e_branchformer": {"kind": "e_branchformer", "gated_dim": 12, "kernel": 5, "merge_kernel": 3, **_STACK},
+    "conformer_conditioned": {"kind": "conformer", "kernel": 5, "macaron": False, **_CONDITIONED},
+    "granite": {"kind": "granite", "chunk": 4, "kernel": 3, "strides": [2], **_CONDITIONED},
+    "wav2vec2": {"kind": "wav2vec2", "position_kernel": 5, "position_groups": 2, **_STACK},
     "lstm": _RNN | {"projection": 5, "strides": [2, 3]},
     "gru": _RNN | {"cell": "gru", "batch_norm": True},
     "plain": _RNN | {"cell": "plain", "bidirectional": False},

@@ -95,6 +95,36 @@ class SelfAttention(MultiHeadAttention):
         return self._join(self.attend.over_cache(self._split(self.query(x)), cache, bias))
 
 
+class ChunkedSelfAttention(MultiHeadAttention):
+    """Frames attend within chunks of C. Each distance has a learnt key, as in Shaw et al. (2018)."""
+
+    def __init__(self, dim: int, heads: int, chunk: int) -> None:
+        super().__init__(dim, heads)
+        self.chunk = chunk
+        self.distance = nn.Embedding(2 * chunk - 1, dim // heads)  # query minus key, from 1 - C to C - 1
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        """x [B, T, D], of which mask [B, T] marks the real frames."""
+        (batch, frames), size = mask.shape, self.chunk
+        count = (frames + size - 1) // size  # of chunks in a row
+        chunks, within = torch.arange(batch * count, device=x.device), torch.arange(size, device=x.device)
+        # Indices make the chunks, [B * count, C], since `torch.export` fixes the length of what is reshaped.
+        rows, places = chunks[:, None] // count, chunks[:, None] % count * size + within
+        sources = rows, places.clamp(max=frames - 1)
+        real = mask[sources] & (places < frames)
+
+        queries = self._split(self.query(x)[sources])
+        memory = KeyValues(*map(self._split, self.key_value(x)[sources].chunk(2, -1)))
+        by_distance = queries @ (self.distance.weight.T * queries.size(3) ** -0.5)
+        distances = within[:, None] - within + size - 1
+        by_key = by_distance.gather(3, distances.expand(*queries.shape[:2], -1, -1))
+        # Padding sees everything, or a chunk of nothing else would have no weights.
+        context = self.attend(queries, memory, by_key + mask_bias(real[:, None] | ~real[..., None]))
+
+        row, frame = torch.arange(batch, device=x.device)[:, None], torch.arange(frames, device=x.device)
+        return self.output(context[row * count + frame // size, :, frame % size].flatten(2))
+
+
 class RelativeSelfAttention(MultiHeadAttention):
     """Scores depend on the distance between frames, as in Transformer-XL."""
 

@@ -1,7 +1,6 @@
-"""An ESPnet2 experiment directory: config.yaml beside .pth checkpoints."""
+"""An ESPnet2 experiment directory: config.yaml beside .pth checkpoints. Or its published form."""
 
 import logging
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,10 @@ from torch import Tensor
 
 from asrtool.checkpoints.espnet_config import translate
 from asrtool.checkpoints.model_dir import CONFIG, System, SystemConfig, assemble
-from asrtool.checkpoints.translate import Renaming, needing_keys, require
+from asrtool.checkpoints.translate import Renaming, needing_keys, read_pickled_weights, require
 from asrtool.config import Settings, parse_config, read_yaml
 from asrtool.errors import UserError, name_some
+from asrtool.models.conformer import ConformerConfig, MacaronConfig
 from asrtool.models.layers import AttentionStackConfig
 from asrtool.models.model import ModelConfig
 from asrtool.models.rnn_decoder import RnnDecoderConfig
@@ -24,6 +24,7 @@ from asrtool.text.tokens import RESERVED, Tokenizer, UnitConfig, UnitTokenizer
 
 log = logging.getLogger(__name__)
 
+META = "meta.yaml"
 # ESPnet's recipes decode the average of the best epochs.
 CHECKPOINTS = ("valid.acc.ave.pth", "valid.*.ave*.pth", "valid.*.best.pth", "*.pth")
 TOKEN_WEIGHTS = {"decoder.embedding.weight"} | {
@@ -34,15 +35,14 @@ RNN_PARTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 def load(path: Path) -> System:
-    """`path` is the directory, or one checkpoint in it."""
-    checkpoint = choose_checkpoint(path)
+    checkpoint, origin = choose_files(path)
     log.info("using ESPnet's %s", checkpoint)
-    origin = checkpoint.parent / CONFIG
     source = read_yaml(origin)
     with needing_keys(checkpoint):
         tokens, tokenizer, order = _tokens(source, str(origin))
         config = parse_config(SystemConfig, translate(source, str(origin)) | {"tokens": tokens}, str(origin))
-        weights = Renaming({name: x.float() for name, x in _read_checkpoint(checkpoint).items()})
+        contents = read_pickled_weights(checkpoint)
+        weights = Renaming({name: x.float() for name, x in contents.get("model", contents).items()})
         _rename(weights, config)
     for name in weights.ours.keys() & TOKEN_WEIGHTS:
         if len(weights.ours[name]) != len(order):
@@ -51,23 +51,26 @@ def load(path: Path) -> System:
     return assemble(config, tokenizer, weights.finish(checkpoint), checkpoint)
 
 
-def choose_checkpoint(directory: Path) -> Path:
-    if not directory.is_dir():
-        return directory
+def choose_files(path: Path) -> tuple[Path, Path]:
+    """The checkpoint and the config of a published folder, of an experiment directory or of a checkpoint."""
+    if (path / META).is_file():
+        match read_yaml(path / META):
+            case {"files": {"asr_model_file": str(weights)}, "yaml_files": {"asr_train_config": str(config)}}:
+                return path / weights, path / config
+        raise UserError(
+            f"{path / META}: it names no asr_model_file and its config; give an ESPnet2 ASR model"
+        )
+    checkpoint = _choose_checkpoint(path) if path.is_dir() else path
+    return checkpoint, checkpoint.with_name(CONFIG)
+
+
+def _choose_checkpoint(directory: Path) -> Path:
     found = next(filter(None, (sorted(directory.glob(pattern)) for pattern in CHECKPOINTS)))
     if len({path.resolve() for path in found}) > 1:
         raise UserError(
             f"{directory}: name the checkpoint to use, one of {name_some([str(p) for p in found])}"
         )
     return found[0]
-
-
-def _read_checkpoint(path: Path) -> dict[str, Tensor]:
-    try:
-        contents = torch.load(path, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, pickle.UnpicklingError):
-        raise UserError(f"{path}: damaged, or it holds more than tensors; name a file of weights") from None
-    return contents.get("model", contents)
 
 
 def _tokens(source: dict[str, Any], origin: str) -> tuple[Settings, Tokenizer, list[int]]:
@@ -104,6 +107,10 @@ def _rename(weights: Renaming, config: SystemConfig) -> None:
         _rename_attention_encoder(weights, model)
     if model.ctc:
         weights.layer("ctc.classifier", "ctc.ctc_lo")
+    if isinstance(model.encoder, ConformerConfig) and model.encoder.conditioning:
+        weights.layer("encoder.conditioning.output", "encoder.conditioning_layer")
+        for part in ("weight", "bias"):
+            weights.ours[f"encoder.conditioning.classifier.{part}"] = weights.ours[f"ctc.classifier.{part}"]
     if model.decoder is None:
         # Older versions keep a decoder that CTC-only training never touched.
         weights.theirs = {name: x for name, x in weights.theirs.items() if not name.startswith("decoder.")}
@@ -132,10 +139,10 @@ def _rename_attention_encoder(weights: Renaming, model: ModelConfig) -> None:
         weights.scale(ours, encoder.dim**0.5)
     for index in range(encoder.layers):
         block, layer = f"encoder.blocks.{index}", f"encoder.encoders.{index}"
-        if encoder.kind == "transformer":
-            _rename_transformer_block(weights, block, layer)
+        if isinstance(encoder, MacaronConfig):
+            _rename_macaron_block(weights, block, layer, encoder)
         else:
-            _rename_macaron_block(weights, block, layer, encoder.kind == "conformer")
+            _rename_transformer_block(weights, block, layer)
 
 
 def _rename_feed_forward(weights: Renaming, ours: str, norm: str, network: str) -> None:
@@ -153,14 +160,14 @@ def _rename_transformer_block(weights: Renaming, block: str, layer: str) -> None
     )
 
 
-def _rename_macaron_block(weights: Renaming, block: str, layer: str, conformer: bool) -> None:
-    for half, suffix in (("before", "_macaron"), ("after", "")):
+def _rename_macaron_block(weights: Renaming, block: str, layer: str, encoder: MacaronConfig) -> None:
+    for half, suffix in ({"after": ""} | ({"before": "_macaron"} if encoder.macaron else {})).items():
         _rename_feed_forward(
             weights, f"{block}.{half}", f"{layer}.norm_ff{suffix}", f"{layer}.feed_forward{suffix}"
         )
     weights.module(f"{block}.norm", f"{layer}.norm_final")
     mixer = f"{block}.mixer"
-    if conformer:
+    if isinstance(encoder, ConformerConfig):
         attention = (f"{mixer}.attention.inner", f"{layer}.self_attn")
         weights.module(f"{mixer}.attention.norm", f"{layer}.norm_mha")
         weights.convolution_module(f"{mixer}.convolution", f"{layer}.norm_conv", f"{layer}.conv_module")

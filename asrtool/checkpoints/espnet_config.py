@@ -75,6 +75,8 @@ def translate(source: dict[str, Any], origin: str) -> Settings:
         {"utterance_mvn": _utterance_mvn, "global_mvn": _global_mvn, None: lambda _: "none"},
     )
     model = {"normalize": normalize(section("normalize")), "norm_eps": 1e-12, **encoder(section("encoder"))}
+    if conditioning := model["encoder"].get("conditioning"):
+        conditioning["classes"] = len(source["token_list"])
 
     version = str(source.get("version", "202205"))
     if model["normalize"] == "utterance" and version < "202205":
@@ -139,9 +141,11 @@ def _stack(options: Options, kind: str, layers: int = 6) -> Settings:
 
 def _subsampled(options: Options, encoder: Settings) -> Settings:
     dim = options.take("output_size", 256)
-    convolutions = options.choose("input_layer", "conv2d", {"conv2d": 2, "conv2d8": 3})
+    strides = options.choose(
+        "input_layer", "conv2d", {"conv2d": (2, 2), "conv2d6": (2, 3), "conv2d8": (2, 2, 2)}
+    )
     return {
-        "subsampler": {"kind": "conv2d", "channels": [dim] * convolutions},
+        "subsampler": {"kind": "conv2d", "channels": [dim] * len(strides), "last_stride": strides[-1]},
         "encoder": encoder | {"dim": dim},
     }
 
@@ -162,8 +166,13 @@ def _macaron(options: Options, default_positions: str, encoder: Settings) -> Set
 
 
 def _conformer(options: Options) -> Settings:
-    options.choose("macaron_style", False, {True: True})
-    encoder = _stack(options, "conformer") | {"kernel": options.take("cnn_module_kernel", 31)}
+    encoder = _stack(options, "conformer") | {
+        "kernel": options.take("cnn_module_kernel", 31),
+        "macaron": options.take("macaron_style", False),
+    }
+    conditioned = options.take("interctc_layer_idx", [])
+    if options.take("interctc_use_conditioning", False):
+        encoder["conditioning"] = {"after": conditioned}
     model = _macaron(options, "legacy", encoder)
     options.finish(
         **_RELATIVE,
@@ -178,8 +187,8 @@ def _conformer(options: Options) -> Settings:
 
 def _e_branchformer(options: Options) -> Settings:
     options.choose("use_ffn", False, {True: True})
-    options.choose("macaron_ffn", False, {True: True})
     encoder = _stack(options, "e_branchformer", layers=12) | {
+        "macaron": options.take("macaron_ffn", False),
         "gated_dim": options.take("cgmlp_linear_units", 2048),
         "kernel": options.take("cgmlp_conv_kernel", 31),
         "merge_kernel": options.take("merge_conv_kernel", 3),

@@ -41,6 +41,7 @@ class System:
     config: SystemConfig
     tokenizer: Tokenizer
     model: Model
+    headless: bool = False  # it has not learnt to write yet: its tokens and its head are placeholders
 
     @property
     def encoder_frame_seconds(self) -> float:

@@ -1,10 +1,10 @@
-"""NVIDIA's Parakeet in Hugging Face's format: a FastConformer under CTC, or under a duration transducer."""
+"""NVIDIA's Parakeet in Hugging Face's format: a FastConformer under CTC or under a transducer."""
 
 from pathlib import Path
 from typing import Any
 
 from asrtool.checkpoints.model_dir import System, SystemConfig, assemble
-from asrtool.checkpoints.translate import Renaming, needing_keys, read_json, require
+from asrtool.checkpoints.translate import Renaming, needing_keys, read_feature_extractor, read_json, require
 from asrtool.config import Settings, parse_config
 from asrtool.text.tokens import load_tokenizer
 
@@ -13,7 +13,7 @@ def load(directory: Path) -> System:
     source = read_json(directory / "config.json")
     with needing_keys(directory):
         config = parse_config(SystemConfig, _settings(directory, source), str(directory))
-        weights = Renaming.of_safetensors(directory)
+        weights = Renaming.of_folder(directory)
         _rename_encoder(weights, source["encoder_config"])
         if config.model.ctc:
             weights.layer("ctc.classifier", "ctc_head", pointwise=True)
@@ -23,7 +23,8 @@ def load(directory: Path) -> System:
 
 
 def _settings(directory: Path, source: dict[str, Any]) -> Settings:
-    encoder = source["encoder_config"]
+    encoder, front = source["encoder_config"], read_feature_extractor(directory)
+    require(front, f"{directory}: ", preemphasis=0.97)
     require(
         encoder,
         f"{directory}: encoder_config.",
@@ -58,10 +59,10 @@ def _settings(directory: Path, source: dict[str, Any]) -> Settings:
             "predictor": {"kind": "lstm", "dim": width, "layers": source["num_decoder_layers"]},
             "joint_dim": width,
             "activation": source["hidden_act"],
-            "durations": source["durations"],
+            "durations": source.get("durations", []),
         }
     return {
-        "features": _features(directory),
+        "features": log_mel_settings(front) | {"style": "nemo", "bins": front["feature_size"]},
         "tokens": {"kind": "imported", "blank": blank, "start": blank, "end": blank},
         "model": model,
         # Frames are 80 ms long, so fast speech comes near one token to a frame.
@@ -69,19 +70,10 @@ def _settings(directory: Path, source: dict[str, Any]) -> Settings:
     }
 
 
-def _features(directory: Path) -> Settings:
-    path = directory / "preprocessor_config.json"
-    front = (
-        read_json(path)
-        if path.exists()
-        else read_json(directory / "processor_config.json")["feature_extractor"]
-    )
-    require(front, f"{directory}: ", preemphasis=0.97)
+def log_mel_settings(front: dict[str, Any]) -> Settings:
     return {
         "kind": "logmel",
-        "style": "nemo",
         "sample_rate": front["sampling_rate"],
-        "bins": front["feature_size"],
         "fft": front["n_fft"],
         "frame_length_ms": 1000 * front["win_length"] / front["sampling_rate"],
         "frame_shift_ms": 1000 * front["hop_length"] / front["sampling_rate"],
@@ -98,15 +90,21 @@ def _rename_encoder(weights: Renaming, encoder: dict[str, Any]) -> None:
         weights.scale("encoder.input", encoder["hidden_size"] ** -0.5)
     for index in range(encoder["num_hidden_layers"]):
         block, layer = f"encoder.blocks.{index}", f"encoder.layers.{index}"
-        for half, name in (("before", "feed_forward1"), ("after", "feed_forward2")):
-            linear = f"{layer}.{name}.linear"
-            weights.feed_forward(f"{block}.{half}", f"{layer}.norm_{name}", f"{linear}1", f"{linear}2")
-        attention = (f"{block}.mixer.attention.inner", f"{layer}.self_attn")
-        weights.module(f"{block}.mixer.attention.norm", f"{layer}.norm_self_att")
-        weights.attention(*attention, ("q_proj", "k_proj", "v_proj", "o_proj"))
-        weights.relative_positions(*attention, ("relative_k_proj", "bias_u", "bias_v"))
-        weights.convolution_module(f"{block}.mixer.convolution", f"{layer}.norm_conv", f"{layer}.conv")
-        weights.module(f"{block}.norm", f"{layer}.norm_out")
+        rename_block(weights, block, layer)
+        positions = ("relative_k_proj", "bias_u", "bias_v")
+        weights.relative_positions(f"{block}.mixer.attention.inner", f"{layer}.self_attn", positions)
+
+
+def rename_block(weights: Renaming, block: str, layer: str, pointwise: str = "pointwise_conv") -> None:
+    """One of transformers' Conformer blocks, but for its positions."""
+    for half, name in (("before", "feed_forward1"), ("after", "feed_forward2")):
+        linear = f"{layer}.{name}.linear"
+        weights.feed_forward(f"{block}.{half}", f"{layer}.norm_{name}", f"{linear}1", f"{linear}2")
+    mixer, projections = f"{block}.mixer", ("q_proj", "k_proj", "v_proj", "o_proj")
+    weights.module(f"{mixer}.attention.norm", f"{layer}.norm_self_att")
+    weights.attention(f"{mixer}.attention.inner", f"{layer}.self_attn", projections)
+    weights.convolution_module(f"{mixer}.convolution", f"{layer}.norm_conv", f"{layer}.conv", pointwise)
+    weights.module(f"{block}.norm", f"{layer}.norm_out")
 
 
 def _rename_transducer(weights: Renaming, source: dict[str, Any]) -> None:
@@ -121,7 +119,6 @@ def _rename_transducer(weights: Renaming, source: dict[str, Any]) -> None:
     weights.ours[bias] = weights.ours[bias].float() + weights.theirs.pop("decoder.decoder_projector.bias")
     for part in ("weight", "bias"):
         both, size = weights.theirs.pop(f"joint.head.{part}"), source["vocab_size"]
-        weights.ours |= {
-            f"transducer.classifier.{part}": both[:size],
-            f"transducer.duration.{part}": both[size:],
-        }
+        weights.ours[f"transducer.classifier.{part}"] = both[:size]
+        if len(both) > size:
+            weights.ours[f"transducer.duration.{part}"] = both[size:]

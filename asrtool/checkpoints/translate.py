@@ -1,6 +1,7 @@
 """Taking options and weights out of a foreign checkpoint, so that whatever is left over can be refused."""
 
 import json
+import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +13,30 @@ from torch import Tensor
 from asrtool.errors import UserError, name_some
 from asrtool.runtime.weights import load_weights
 
+WEIGHT_FILES = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
+
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise UserError(f"{path}: not a valid JSON object ({error}); fetch the model again") from None
+
+
+def read_feature_extractor(directory: Path) -> dict[str, Any]:
+    """transformers 4 saves its settings in a file of their own, and transformers 5 among the processor's."""
+    path = directory / "preprocessor_config.json"
+    if path.exists() or not (directory / "processor_config.json").exists():
+        return read_json(path)
+    return dict(read_json(directory / "processor_config.json")["feature_extractor"])
+
+
+def read_pickled_weights(path: Path) -> dict[str, Any]:
+    """A file of `torch.save`. Only tensors and plain containers are unpickled, so no code runs."""
+    try:
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (RuntimeError, EOFError, TypeError, ValueError, LookupError, pickle.UnpicklingError):
+        raise UserError(f"{path}: damaged, or it holds more than tensors; name a file of weights") from None
 
 
 @contextmanager
@@ -45,11 +64,18 @@ class Renaming:
         self.ours: dict[str, Tensor] = {}
 
     @classmethod
-    def of_safetensors(cls, directory: Path) -> "Renaming":
-        paths = sorted(directory.glob("model.safetensors")) or sorted(directory.glob("model-*.safetensors"))
+    def of_folder(cls, directory: Path) -> "Renaming":
+        """The weights that transformers saved, whole or in shards."""
+        paths = next(filter(None, (sorted(directory.glob(pattern)) for pattern in WEIGHT_FILES)), None)
         if not paths:
-            raise UserError(f"{directory}: there is no model.safetensors; pickled weights are not read")
-        return cls({name: tensor for path in paths for name, tensor in load_weights(path).items()})
+            raise UserError(
+                f"{directory}: there is no model.safetensors or pytorch_model.bin; "
+                "fetch the model again, or save it with transformers' save_pretrained"
+            )
+        read = read_pickled_weights if paths[0].suffix == ".bin" else load_weights
+        return cls({name: tensor for path in paths for name, tensor in read(path).items()})
+
+    of_safetensors = of_folder
 
     def tensor(self, ours: str, theirs: str) -> None:
         self.ours[ours] = self.theirs.pop(theirs)
@@ -89,13 +115,15 @@ class Renaming:
         self.layer(f"{ours}.inner.0", first)
         self.layer(f"{ours}.inner.2", second)
 
-    def convolution_module(self, ours: str, norm: str, theirs: str) -> None:
-        """The Conformer's, whose parts have the same names everywhere."""
+    def convolution_module(
+        self, ours: str, norm: str, theirs: str, pointwise: str = "pointwise_conv"
+    ) -> None:
+        """The Conformer's, whose parts have nearly the same names everywhere."""
         self.module(f"{ours}.norm", norm)
-        self.layer(f"{ours}.inner.expand", f"{theirs}.pointwise_conv1", pointwise=True)
+        self.layer(f"{ours}.inner.expand", f"{theirs}.{pointwise}1", pointwise=True)
         self.layer(f"{ours}.inner.depthwise", f"{theirs}.depthwise_conv")
         self.module(f"{ours}.inner.norm", f"{theirs}.norm")
-        self.layer(f"{ours}.inner.output", f"{theirs}.pointwise_conv2", pointwise=True)
+        self.layer(f"{ours}.inner.output", f"{theirs}.{pointwise}2", pointwise=True)
 
     def channels_last(self, ours: str, channels: int) -> None:
         """They flatten a subsampler's output channel by channel, and we do it bin by bin."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from asrtool.features.spectral import (
+    SCALED_BY_PEAK,
     AudioFeaturesConfig,
     LogMelConfig,
     compute_features,
@@ -26,9 +27,9 @@ def feature_blocks(read: Callable[[], Iterable[np.ndarray]], config: AudioFeatur
         counts = torch.tensor([config.count_frames(len(samples))])
         return log_mel_energies(Padded(samples[None], torch.tensor([len(samples)])), counts, config)[0]
 
-    # These two styles scale by the whole recording, which takes a first pass over it.
+    # The other styles scale by the whole recording, which takes a first pass over it.
     first, second = (_blockwise(read(), config, energies) for _ in range(2))
-    if config.style == "whisper":
+    if config.style in SCALED_BY_PEAK:
         peak = torch.tensor(max(block.max().item() for block in first))
         return (scale_for_whisper(block, peak) for block in second)
     moments = torch.zeros(3, config.dim, dtype=torch.float64)

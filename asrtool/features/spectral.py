@@ -20,6 +20,7 @@ KALDI_FLOOR = torch.finfo(torch.float32).eps
 ROUNDING = 1e-6  # so that milliseconds worked out from samples give those samples back
 FRAMES_AT_ONCE = 2048  # stays in the processor's cache, and bounds memory on long recordings
 FILTERS_AT_ONCE = 16
+SCALED_BY_PEAK = ("whisper", "granite")  # the styles that take log10, with a floor below the loudest value
 
 
 class Framing(Config):
@@ -104,7 +105,7 @@ class LogMelConfig(MelBands):
     kind: Literal["logmel"] = "logmel"
     low_hz: float = Field(default=0, ge=0)
     fft: PositiveInt | None = None  # by default the window's length, rounded up to a power of two
-    style: Literal["librosa", "nemo", "whisper"] = "librosa"  # the others are for imported models
+    style: Literal["librosa", "nemo", "whisper", "granite"] = "librosa"  # the others are for imported models
 
     @property
     def fft_size(self) -> int:
@@ -116,7 +117,28 @@ class LogMelConfig(MelBands):
         if self.style == "whisper":  # every frame that touches the audio
             return -(-(samples + self.window // 2) // self.hop) if samples else 0
         # Mirroring the ends needs more than half a transform of audio.
-        return 1 + samples // self.hop if samples > self.fft_size // 2 else 0
+        if samples <= self.fft_size // 2:
+            return 0
+        whole = samples // self.hop
+        return whole + whole % 2 if self.style == "granite" else whole + 1  # Granite reads pairs of frames
+
+
+class WaveformConfig(Framing):
+    """The samples themselves, for a front end that learns its filters. Each frame holds the next few."""
+
+    kind: Literal["waveform"] = "waveform"
+    frame_length_ms: float = Field(default=5, ge=2, le=1000)
+    frame_shift_ms: float = Field(default=5, ge=2, le=1000)
+
+    @property
+    def dim(self) -> int:
+        return self.window
+
+    @model_validator(mode="after")
+    def _frames_adjoin(self) -> Self:
+        if self.window != self.hop:
+            raise ValueError("frame_length_ms must equal frame_shift_ms")
+        return self
 
 
 class ExternalConfig(Config):
@@ -131,7 +153,7 @@ class ExternalConfig(Config):
         return self.bins
 
 
-AudioFeaturesConfig = FbankConfig | MfccConfig | LogMelConfig | SpectrogramConfig
+AudioFeaturesConfig = FbankConfig | MfccConfig | LogMelConfig | SpectrogramConfig | WaveformConfig
 FeaturesConfig = AudioFeaturesConfig | ExternalConfig
 
 
@@ -140,7 +162,7 @@ def compute_features(samples: Tensor, config: AudioFeaturesConfig) -> Tensor:
     count = config.count_frames(len(samples))
     if count == 0:
         return torch.zeros(0, config.dim)
-    if isinstance(config, LogMelConfig):
+    if isinstance(config, LogMelConfig | WaveformConfig):
         return compute_batch(Padded(samples[None], torch.tensor([len(samples)])), config).values[0]
     span = (FRAMES_AT_ONCE - 1) * config.hop + config.window
     starts = range(0, count * config.hop, FRAMES_AT_ONCE * config.hop)
@@ -152,6 +174,8 @@ def compute_batch(samples: Padded, config: AudioFeaturesConfig) -> Padded:
     counts = torch.tensor([config.count_frames(length) for length in samples.lengths.tolist()])
     if isinstance(config, LogMelConfig):
         return Padded(_log_mel(samples, counts, config), counts)
+    if isinstance(config, WaveformConfig):
+        return Padded(samples.values.unfold(1, config.window, config.hop), counts)
     return Padded(_kaldi_features(samples.values, config), counts)
 
 
@@ -181,7 +205,7 @@ def _log_mel(batch: Padded, counts: Tensor, config: LogMelConfig) -> Tensor:
     if config.style == "librosa":
         return features
     real = Padded(features, counts).mask()[..., None]
-    if config.style == "whisper":
+    if config.style in SCALED_BY_PEAK:
         return scale_for_whisper(features.masked_fill_(~real, -10), features.amax((1, 2), keepdim=True))
     features, count = features.double(), real.sum(1, keepdim=True)
     centred = (features - (features * real).sum(1, keepdim=True) / count) * real
@@ -209,7 +233,9 @@ def log_mel_energies(batch: Padded, counts: Tensor, config: LogMelConfig) -> Ten
         padded[rows, ends] = 0  # the last sample's emphasis
     else:
         padded[:, :margin] = padded[:, margin + 1 : 2 * margin + 1].flip(1)
-    if config.style == "librosa":
+    if config.style == "granite":  # it adds a zero where the last frame's centre would be past the end
+        ends = ends.maximum(margin + (counts[:, None] - 1) * config.hop + 1)
+    if config.style in ("librosa", "granite"):
         padded[rows, ends + reach] = padded[rows, ends - 2 - reach]
 
     window = torch.hann_window(config.window, periodic=config.style != "nemo", device=samples.device)
@@ -218,7 +244,8 @@ def log_mel_energies(batch: Padded, counts: Tensor, config: LogMelConfig) -> Ten
     power = _to_mels(_power(spectrum.mT[:, : counts.max()]), config)
     if config.style == "nemo":
         return _log(power + 2**-24)
-    return power.clamp_(min=1e-10).log10_() if config.style == "whisper" else _log(power.clamp_(min=1e-10))
+    power.clamp_(min=1e-10)
+    return power.log10_() if config.style in SCALED_BY_PEAK else _log(power)
 
 
 # On a CPU, numpy has these two at several times torch's speed.
@@ -260,9 +287,11 @@ def _mel_filters(config: MelBands) -> Tensor:
     hertz = torch.fft.rfftfreq(config.fft_size, 1 / config.sample_rate, dtype=torch.float64)
     band = hertz.new_tensor([config.low_hz, config.high_hz or config.sample_rate / 2])
     steps = torch.linspace(0, 1, config.bins + 2, dtype=torch.float64)
+    low, high = torch.log1p(band / 700)
     if not isinstance(config, LogMelConfig):
-        low, high = torch.log1p(band / 700)
         return _triangles(torch.log1p(hertz / 700), low + (high - low) * steps).float()
+    if config.style == "granite":  # Kaldi's corners, joined by lines that are straight in hertz
+        return _triangles(hertz, 700 * torch.expm1(low + (high - low) * steps)).float()
     # Slaney's scale is linear up to 1 kHz (15 mels) and logarithmic above; his filters have equal areas.
     log_step = math.log(6.4) / 27
     low, high = torch.where(band < 1000, band * 0.015, 15 + torch.log(band / 1000) / log_step)

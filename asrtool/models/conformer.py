@@ -1,14 +1,15 @@
 """The Conformer and the E-Branchformer: self-attention and convolutions between two half feed-forwards."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from asrtool.attention.multihead import LegacyRelativeSelfAttention, RelativeSelfAttention, mask_bias
+from asrtool.config import Config
 from asrtool.models.encoder import Encoder
 from asrtool.models.layers import (
     AttentionStackConfig,
@@ -22,10 +23,18 @@ from asrtool.models.layers import (
 from asrtool.tensors import Padded
 
 
+class ConditioningConfig(Config):
+    """Self-conditioned CTC, for imported models: later blocks are told what earlier ones would write."""
+
+    after: tuple[PositiveInt, ...]  # these blocks, counted from 1
+    classes: PositiveInt  # the tokens that the model was first trained on
+
+
 class MacaronConfig(AttentionStackConfig):
-    # Both are for models imported from ESPnet.
+    # These are for models imported from ESPnet.
     positions: Literal["relative", "legacy"] = "relative"
     final_norm: bool = False
+    macaron: bool = True  # without it, a block has one whole feed-forward, at its end
 
     @property
     def attention(self) -> type[RelativeSelfAttention]:
@@ -36,9 +45,10 @@ class ConformerConfig(MacaronConfig):
     kind: Literal["conformer"] = "conformer"
     kernel: Kernel = 31
     conv_norm: Literal["batch", "layer"] = "batch"
+    conditioning: ConditioningConfig | None = None
 
     def build(self, input_dim: int) -> Encoder:
-        return MacaronEncoder(self, input_dim, lambda: ConformerMixer(self))
+        return MacaronEncoder(self, input_dim, lambda: ConformerMixer(self), self.conditioning)
 
 
 class EBranchformerConfig(MacaronConfig):
@@ -60,21 +70,24 @@ class Layout(NamedTuple):
     distances: Tensor  # [2T, D]
 
 
-def _depthwise(channels: int, kernel: int) -> TimeConv:
-    return TimeConv(channels, channels, kernel, groups=channels)
+def _depthwise(channels: int, kernel: int, stride: int = 1) -> TimeConv:
+    return TimeConv(channels, channels, kernel, stride, groups=channels)
 
 
 class ConvolutionModule(nn.Module):
-    def __init__(self, config: ConformerConfig) -> None:
+    def __init__(
+        self, dim: int, kernel: int, norm: Literal["batch", "layer"], expansion: int = 1, stride: int = 1
+    ) -> None:
         super().__init__()
-        self.expand = nn.Linear(config.dim, 2 * config.dim)
-        self.depthwise = _depthwise(config.dim, config.kernel)
-        self.norm = MaskedBatchNorm(config.dim) if config.conv_norm == "batch" else nn.LayerNorm(config.dim)
-        self.output = nn.Linear(config.dim, config.dim)
+        channels, self.stride = expansion * dim, stride
+        self.expand = nn.Linear(dim, 2 * channels)
+        self.depthwise = _depthwise(channels, kernel, stride)
+        self.norm = MaskedBatchNorm(channels) if norm == "batch" else nn.LayerNorm(channels)
+        self.output = nn.Linear(channels, dim)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        x = self.depthwise(F.glu(self.expand(x)), layout.mask)
-        x = self.norm(Padded(x, layout.lengths) if isinstance(self.norm, MaskedBatchNorm) else x)
+    def forward(self, x: Tensor, lengths: Tensor, mask: Tensor) -> Tensor:
+        x = self.depthwise(F.glu(self.expand(x)), mask)
+        x = self.norm(Padded(x, lengths // self.stride) if isinstance(self.norm, MaskedBatchNorm) else x)
         return self.output(F.silu(x))
 
 
@@ -84,10 +97,11 @@ class ConformerMixer(nn.Module):
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
         self.attention = Residual(config.attention(config.dim, config.heads), config.dim, config.dropout)
-        self.convolution = Residual(ConvolutionModule(config), config.dim, config.dropout)
+        convolution = ConvolutionModule(config.dim, config.kernel, config.conv_norm)
+        self.convolution = Residual(convolution, config.dim, config.dropout)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        return self.convolution(self.attention(x, layout.bias, layout.distances), layout)
+        return self.convolution(self.attention(x, layout.bias, layout.distances), layout.lengths, layout.mask)
 
 
 class GatedMlp(nn.Module):
@@ -127,30 +141,53 @@ class BranchMixer(nn.Module):
 
 
 class MacaronBlock(nn.Module):
-    def __init__(self, config: MacaronConfig, mixer: nn.Module) -> None:
+    def __init__(self, config: AttentionStackConfig, mixer: nn.Module, macaron: bool = True) -> None:
         super().__init__()
 
-        def half_step() -> Residual:
+        def step() -> Residual:
             network = feed_forward(config.dim, config.feed_forward, nn.SiLU())
-            return Residual(network, config.dim, config.dropout, scale=0.5)
+            return Residual(network, config.dim, config.dropout, scale=0.5 if macaron else 1)
 
-        self.before, self.mixer, self.after = half_step(), mixer, half_step()
+        self.before, self.mixer, self.after = step() if macaron else nn.Identity(), mixer, step()
         self.norm = nn.LayerNorm(config.dim)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        return self.norm(self.after(self.mixer(self.before(x), layout)))
+    def forward(self, x: Tensor, *arguments: Any) -> Tensor:
+        return self.norm(self.after(self.mixer(self.before(x), *arguments)))
+
+
+class SelfConditioning(nn.Module):
+    """It has its own copy of the CTC head, so the encoder stays whole under new tokens or another head."""
+
+    def __init__(self, config: ConditioningConfig, dim: int) -> None:
+        super().__init__()
+        self.after = config.after
+        self.classifier, self.output = nn.Linear(dim, config.classes), nn.Linear(config.classes, dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.classifier(x).softmax(-1))
 
 
 class MacaronEncoder(Encoder):
-    def __init__(self, config: MacaronConfig, input_dim: int, mixer: Callable[[], nn.Module]) -> None:
+    def __init__(
+        self,
+        config: MacaronConfig,
+        input_dim: int,
+        mixer: Callable[[], nn.Module],
+        conditioning: ConditioningConfig | None = None,
+    ) -> None:
         super().__init__(config.dim)
         self.input = nn.Linear(input_dim, config.dim)
         self.dropout = nn.Dropout(config.dropout)
-        self.blocks = Blocks(MacaronBlock(config, mixer()) for _ in range(config.layers))
+        self.blocks = Blocks(MacaronBlock(config, mixer(), config.macaron) for _ in range(config.layers))
+        self.conditioning = SelfConditioning(conditioning, config.dim) if conditioning else None
         self.norm = nn.LayerNorm(config.dim) if config.final_norm else nn.Identity()
         self.distances = config.attention.distances
 
     def forward(self, frames: Padded) -> Padded:
         x, mask = self.dropout(self.input(frames.zero_padding()) * self.dim**0.5), frames.mask()
         layout = Layout(frames.lengths, mask, mask_bias(mask[:, None]), self.distances(x))
-        return Padded(self.norm(self.blocks(x, layout)), frames.lengths)
+        for number, block in enumerate(self.blocks, 1):
+            x = self.blocks.run(block, x, layout)
+            if self.conditioning and number in self.conditioning.after:
+                x = x + self.conditioning(self.norm(x))
+        return Padded(self.norm(x), frames.lengths)

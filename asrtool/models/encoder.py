@@ -14,6 +14,7 @@ class Encoder(nn.Module):
     window: int | None = None  # every input is padded to this length, and costs as much
     context: int | None = None  # output t reads only inputs this near to t * stride; None is all of them
     capturable = True  # whether training may record it as a CUDA graph
+    reads_samples = False  # its input is no spectrum, so SpecAugment masks its output instead
 
     def __init__(self, dim: int, stride: int = 1) -> None:
         super().__init__()

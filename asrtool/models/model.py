@@ -15,6 +15,7 @@ from asrtool.models.conformer import ConformerConfig, EBranchformerConfig
 from asrtool.models.ctc import CtcConfig, CtcHead, SpellingHead, frames_needed
 from asrtool.models.decoder import Decoder, PluginDecoderConfig
 from asrtool.models.encoder import Encoder
+from asrtool.models.granite import GraniteConfig
 from asrtool.models.jasper import JasperConfig
 from asrtool.models.layers import build_part
 from asrtool.models.rnn_decoder import RnnDecoderConfig
@@ -22,17 +23,24 @@ from asrtool.models.rnn_encoder import RnnEncoderConfig
 from asrtool.models.subsamplers import ConvConfig, SubsamplerConfig
 from asrtool.models.transducer import TransducerConfig, TransducerHead
 from asrtool.models.transformer import TransformerDecoderConfig, TransformerEncoderConfig
+from asrtool.models.wav2vec2 import Wav2Vec2Config, WaveformSubsamplerConfig
 from asrtool.tensors import Padded
 from asrtool.text.tokens import Vocabulary
 
 EncoderConfig = (
-    ConformerConfig | TransformerEncoderConfig | EBranchformerConfig | RnnEncoderConfig | JasperConfig
+    ConformerConfig
+    | TransformerEncoderConfig
+    | EBranchformerConfig
+    | RnnEncoderConfig
+    | JasperConfig
+    | GraniteConfig
+    | Wav2Vec2Config
 )
 
 
 class ModelConfig(Config):
     normalize: Normalization = "global"
-    subsampler: SubsamplerConfig | PluginConfig = ConvConfig()
+    subsampler: SubsamplerConfig | WaveformSubsamplerConfig | PluginConfig = ConvConfig()
     encoder: EncoderConfig | PluginConfig = ConformerConfig()
     ctc: CtcConfig | None = None
     decoder: TransformerDecoderConfig | RnnDecoderConfig | PluginDecoderConfig | None = None
@@ -117,9 +125,10 @@ class Model(nn.Module):
         if limit and features.values.size(1) > limit and features.lengths.max() > limit:
             raise UserError(f"this model takes at most {limit} frames at once; cut the audio")
         features = self.normalizer(features)
-        values, lengths = augment(features) if augment else features
-        values = values.to(next(self.parameters()).dtype)
-        return self.encoder(self.subsampler(Padded(values, lengths)))
+        if augment and not self.subsampler.reads_samples:
+            features = augment(features)
+        frames = self.subsampler(Padded(features.values.to(next(self.parameters()).dtype), features.lengths))
+        return self.encoder(augment(frames) if augment and self.subsampler.reads_samples else frames)
 
     def no_speech(self, encoded: Padded) -> Tensor | None:
         """[B]: the probability that nobody speaks, if the decoder has a token to say so."""

@@ -12,7 +12,7 @@ from asrtool.config import Config
 from asrtool.errors import UserError
 from asrtool.models.encoder import Encoder
 from asrtool.models.layers import Blocks, MaskedBatchNorm, TimeConv
-from asrtool.tensors import Padded
+from asrtool.tensors import Padded, reorder
 
 Size = TypeVar("Size", int, Tensor)
 TIME, FREQUENCY = 0, 1
@@ -115,6 +115,37 @@ class WhisperConfig(Config):
         return WhisperSubsampler(bins, self.dim, self.window)
 
 
+class DeltasSubsampler(Encoder):
+    """Joins frames in pairs, each followed by its deltas: half the difference between its neighbours."""
+
+    def __init__(self, bins: int) -> None:
+        super().__init__(4 * bins, stride=2)
+        self.context = 2
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return lengths // 2
+
+    def forward(self, features: Padded) -> Padded:
+        values, device = features.zero_padding(), features.values.device
+        starts = torch.arange(values.size(1) // 2, device=device) * 2
+        last = features.lengths.to(device)[:, None] - 1
+        # Past either end, the frame at that end repeats.
+        before, first, second, after = (
+            reorder(values, (starts + offset).minimum(last).clamp(min=0)) for offset in (-1, 0, 1, 2)
+        )
+        joined = torch.cat([first, (second - before) / 2, second, (after - first) / 2], 2)
+        return Padded(joined, self.output_lengths(features.lengths))
+
+
+class DeltasConfig(Config):
+    """Granite Speech's, which has no weights: T/2."""
+
+    kind: Literal["deltas"] = "deltas"
+
+    def build(self, bins: int) -> DeltasSubsampler:
+        return DeltasSubsampler(bins)
+
+
 class _StagesConfig(Config):
     def stages(self) -> list[Stage]:
         return []
@@ -128,11 +159,15 @@ class ConvConfig(_StagesConfig):
 
     kind: Literal["conv2d"] = "conv2d"
     channels: tuple[PositiveInt, ...] = (256, 256)
+    last_stride: Literal[2, 3] = 2  # with 3 the last of them is 5x5, as in ESPnet's conv2d6
     extra: NonNegativeInt = 0  # further 3x3 convolutions of stride 1, which help a small encoder
 
     def stages(self) -> list[Stage]:
         inputs = (1, *self.channels)
-        convs = [nn.Conv2d(a, b, 3, 2) for a, b in zip(inputs, self.channels, strict=False)]
+        strides = [2] * (len(self.channels) - 1) + [self.last_stride]
+        convs = [
+            nn.Conv2d(a, b, 2 * n - 1, n) for a, b, n in zip(inputs, self.channels, strides, strict=False)
+        ]
         convs += [nn.Conv2d(inputs[-1], inputs[-1], 3, padding=1) for _ in range(self.extra)]
         return [Stage(conv, "relu") for conv in convs]
 
@@ -188,4 +223,6 @@ class NoSubsamplerConfig(_StagesConfig):
     kind: Literal["none"] = "none"
 
 
-SubsamplerConfig = ConvConfig | DepthwiseConfig | VggConfig | Ds2Config | WhisperConfig | NoSubsamplerConfig
+SubsamplerConfig = (
+    ConvConfig | DepthwiseConfig | VggConfig | Ds2Config | WhisperConfig | DeltasConfig | NoSubsamplerConfig
+)

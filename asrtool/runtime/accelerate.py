@@ -6,11 +6,13 @@ from torch import nn
 from asrtool.attention.multihead import DotProductAttention
 from asrtool.attention.recurrent import AdditiveScore
 from asrtool.models.conformer import MacaronEncoder
+from asrtool.models.granite import GraniteEncoder
 from asrtool.models.layers import Blocks, MaskedBatchNorm, TimeConv
 from asrtool.models.model import Model
 from asrtool.models.rnn_encoder import RnnLayer
 from asrtool.models.subsamplers import Stage, Subsampler
 from asrtool.models.transformer import TransformerEncoder
+from asrtool.models.wav2vec2 import TimeNorm, Wav2Vec2Encoder, WaveformSubsampler
 from asrtool.runtime import fast_modules as fast
 from asrtool.runtime.cuda_graphs import CudaGraphs
 
@@ -25,6 +27,10 @@ ON_CPU: Replacements = EVERYWHERE | {
     Subsampler: fast.ChunkedSubsampler,
     MacaronEncoder: fast.GroupedMacaronEncoder,
     TransformerEncoder: fast.GroupedTransformerEncoder,
+    GraniteEncoder: fast.GroupedGraniteEncoder,
+    Wav2Vec2Encoder: fast.GroupedWav2Vec2Encoder,
+    WaveformSubsampler: fast.RowWaveformSubsampler,
+    TimeNorm: fast.FusedTimeNorm,
     RnnLayer: fast.ProjectedRnnLayer,
     DotProductAttention: fast.UnfusedAttention,
     AdditiveScore: fast.ChunkedAdditiveScore,

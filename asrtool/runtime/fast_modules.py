@@ -12,10 +12,12 @@ from asrtool.attention.recurrent import AdditiveScore
 from asrtool.data.batches import sorted_batches
 from asrtool.models.conformer import MacaronEncoder
 from asrtool.models.encoder import Encoder
+from asrtool.models.granite import GraniteEncoder
 from asrtool.models.layers import MaskedBatchNorm, TimeConv
 from asrtool.models.rnn_encoder import RnnLayer
 from asrtool.models.subsamplers import Stage, Subsampler
 from asrtool.models.transformer import TransformerEncoder
+from asrtool.models.wav2vec2 import TimeNorm, Wav2Vec2Encoder, WaveformSubsampler
 from asrtool.tensors import Padded, zero_padding
 
 # So many values stay in a CPU's cache.
@@ -81,15 +83,16 @@ class _Grouped(Encoder):
     """Decodes a few utterances of like length at a time. They stay in the cache, and have less padding."""
 
     def forward(self, frames: Padded) -> Padded:
-        values, lengths = frames
-        if self.training or values.size(0) * values.size(1) * self.dim <= ENCODER_VALUES:
+        (values, lengths), most = frames, ENCODER_VALUES * self.stride / self.dim
+        if self.training or values.size(0) * values.size(1) <= most:
             return super().forward(frames)
         encoded: dict[int, Tensor] = {}
-        for rows in sorted_batches(lengths.tolist(), ENCODER_VALUES / self.dim):
+        for rows in sorted_batches(lengths.tolist(), most):
             width = -(-int(lengths[rows[0]]) // FRAME_STEP) * FRAME_STEP
             group = super().forward(Padded(values[rows, :width], lengths[rows])).values
-            encoded.update(zip(rows, F.pad(group, (0, 0, 0, values.size(1) - group.size(1))), strict=True))
-        return Padded(torch.stack([encoded[row] for row in range(len(values))]), lengths)
+            spare = values.size(1) // self.stride - group.size(1)
+            encoded.update(zip(rows, F.pad(group, (0, 0, 0, spare)), strict=True))
+        return Padded(torch.stack([encoded[row] for row in range(len(values))]), self.output_lengths(lengths))
 
 
 class GroupedMacaronEncoder(_Grouped, MacaronEncoder):
@@ -98,6 +101,37 @@ class GroupedMacaronEncoder(_Grouped, MacaronEncoder):
 
 class GroupedTransformerEncoder(_Grouped, UnmaskedTransformerEncoder):
     pass
+
+
+class GroupedGraniteEncoder(_Grouped, GraniteEncoder):
+    pass
+
+
+class GroupedWav2Vec2Encoder(_Grouped, Wav2Vec2Encoder):
+    pass
+
+
+class RowWaveformSubsampler(WaveformSubsampler):
+    """Its first layers are huge, so it takes one utterance at a time, without padding."""
+
+    def forward(self, features: Padded) -> Padded:
+        lengths, rows = self.output_lengths(features.lengths), []
+        if not lengths.all():
+            return super().forward(features)
+        width = int(self.output_lengths(torch.tensor(features.values.size(1))))
+        for values, length in zip(features.values, features.lengths, strict=True):
+            row = super().forward(Padded(values[None, :length], length[None])).values
+            rows.append(F.pad(row, (0, 0, 0, width - row.size(1))))
+        return Padded(torch.cat(rows), lengths)
+
+
+class FusedTimeNorm(TimeNorm):
+    """Without padding, torch's own kernel serves."""
+
+    def forward(self, x: Padded) -> Tensor:  # type: ignore[override]
+        if x.lengths.min() < x.values.size(1):
+            return super().forward(x)
+        return F.group_norm(x.values.mT, self.num_features, self.weight, self.bias, self.eps).mT
 
 
 class ChunkedSubsampler(Subsampler):

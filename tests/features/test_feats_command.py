@@ -14,7 +14,14 @@ from asrtool.data.tables import read_table
 from asrtool.errors import UserError
 from asrtool.features.long_audio import feature_blocks
 from asrtool.features.source import FeatureSource, match_features, with_speeds
-from asrtool.features.spectral import ExternalConfig, FbankConfig, LogMelConfig, MfccConfig, compute_features
+from asrtool.features.spectral import (
+    ExternalConfig,
+    FbankConfig,
+    LogMelConfig,
+    MfccConfig,
+    WaveformConfig,
+    compute_features,
+)
 
 SOURCE = FeatureSource(FbankConfig(), ReadOptions())
 
@@ -150,7 +157,12 @@ def test_a_call_needs_a_choice_of_channel_which_its_copies_keep(command, data, t
 
 
 @pytest.mark.parametrize(
-    "config", [FbankConfig(), *(LogMelConfig(style=style) for style in ("librosa", "nemo", "whisper"))]
+    "config",
+    [
+        FbankConfig(),
+        WaveformConfig(),
+        *(LogMelConfig(style=style) for style in ("librosa", "nemo", "whisper", "granite")),
+    ],
 )
 def test_features_in_blocks_are_those_of_the_whole(config):
     samples = (np.random.default_rng(0).normal(size=40037) * np.geomspace(0.3, 1e-5, 40037)).astype("f4")

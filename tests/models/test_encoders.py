@@ -43,6 +43,8 @@ def test_a_whole_model_depends_on_neither_batch_nor_padding(normalize):
         ("ds2", "e_branchformer", {"layers": 1}),
         ("vgg_plain", "transformer", {"layers": 1}),
         ("whisper_window", "transformer", {"layers": 1, "positions": 32}),
+        ("deltas", "granite", {}),
+        ("waveform_time_norm", "wav2vec2", {"layers": 1}),
         ("none", "jasper", {"repeats": 1, "units": 1}),
     ],
 )

@@ -12,6 +12,7 @@ from tests.pretrained.sources import weight
 
 PIECES = ["<unk>", "▁", *"abcdef"]
 SPECIAL = {
+    "granite": ["<|nospeech|>"],
     "parakeet": ["<blank>"],
     "whisper": [f"<|{name}|>" for name in ("end", "start", "en", "ko", "transcribe", "notimestamps")],
 }
@@ -37,6 +38,8 @@ def checkpoint(peer_outputs, tmp_path):
             torch.save(weights, directory / "valid.acc.ave.pth")
             return directory
         safetensors.torch.save_file(weights, directory / "model.safetensors")
+        if name.startswith("wav2vec2"):
+            return directory
         tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1) for piece in PIECES], 0))
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
         tokenizer.decoder = tokenizers.decoders.Metaspace()

@@ -1,6 +1,7 @@
 """Store the files and outputs of tiny random ESPnet and transformers models in peer_outputs.json.gz.
 
-Run `python -m tests.pretrained.make_peer_outputs` where ESPnet 202611 and transformers 5.27 are installed.
+Run `python -m tests.pretrained.make_peer_outputs` where ESPnet 202611, transformers 5.27 and torchaudio
+are installed.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import transformers
 import yaml
 from espnet2.tasks.asr import ASRTask
 
-from tests.pretrained.sources import TOKENS, audio, weight
+from tests.pretrained.sources import TOKENS, WAVEFORM_SAMPLES, audio, weight
 
 STACK = {"output_size": 8, "attention_heads": 2, "linear_units": 12, "num_blocks": 2}
 TRANSFORMER = {
@@ -46,6 +47,20 @@ ESPNET = {
         "encoder": "e_branchformer",
         "encoder_conf": STACK | {"use_ffn": True, "macaron_ffn": True, "cgmlp_linear_units": 12},
     },
+    "conformer_plain": {
+        "encoder": "conformer",
+        "encoder_conf": CONFORMER | {"macaron_style": False, "input_layer": "conv2d6"},
+    },
+    "conformer_conditioned": {
+        "encoder": "conformer",
+        "encoder_conf": CONFORMER
+        | {"num_blocks": 3, "interctc_layer_idx": [1, 2], "interctc_use_conditioning": True},
+        "model_conf": {"interctc_weight": 0.5},
+    },
+    "e_branchformer_plain": {
+        "encoder": "e_branchformer",
+        "encoder_conf": STACK | {"use_ffn": True, "cgmlp_linear_units": 12},
+    },
     "vgg_rnn": {
         "encoder": "vgg_rnn",
         "encoder_conf": RNN,
@@ -69,11 +84,9 @@ ESPNET = {
 }
 
 
-def randomise(model):
+def randomise(model, tied=()):
     state = model.state_dict()
-    shapes = {
-        n: list(x.shape) for n, x in state.items() if not n.endswith(("melmat", "tracked", "proj_out.weight"))
-    }
+    shapes = {n: list(x.shape) for n, x in state.items() if not n.endswith(("melmat", "tracked", *tied))}
     model.load_state_dict({name: weight(name, shape) for name, shape in shapes.items()}, strict=False)
     model.eval()
     return shapes
@@ -92,23 +105,25 @@ def espnet_case(changes):
         model = ASRTask.build_model(argparse.Namespace(**config))
     shapes, samples = randomise(model), torch.from_numpy(audio())[None]
     encoded, lengths = model.encode(samples, torch.tensor([samples.size(1)]))
+    if isinstance(encoded, tuple):  # with the outputs of the layers that condition the rest
+        encoded = encoded[0]
     inputs = torch.tensor([[model.sos, *TOKENS]])
     logits, _ = model.decoder(encoded, lengths, inputs, torch.tensor([inputs.size(1)]))
     outputs = {"ctc": model.ctc.log_softmax(encoded)[0], "decoder": logits[0].log_softmax(-1)}
     return {"files": {"config.yaml": config}, "shapes": shapes, "outputs": outputs}
 
 
-def parakeet_case(duration):
+def parakeet_case(head):
     sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
     sizes |= {"num_mel_bins": 16, "subsampling_conv_channels": 4, "num_key_value_heads": 2}
     front = transformers.ParakeetFeatureExtractor(feature_size=16)
     inputs = front(audio(), sampling_rate=16000, return_tensors="pt")
-    if duration:
+    if head != "CTC":
         sizes |= {"scale_input": False, "attention_bias": False, "convolution_bias": False}
-        config = transformers.ParakeetTDTConfig(
+        config = getattr(transformers, f"Parakeet{head}Config")(
             encoder_config=sizes, vocab_size=9, blank_token_id=8, decoder_hidden_size=6
         )
-        model = transformers.ParakeetForTDT(config)
+        model = getattr(transformers, f"ParakeetFor{head}")(config)
         shapes = randomise(model)
         outputs = {"joint": model(**inputs, decoder_input_ids=torch.tensor([[8, *TOKENS]])).logits[0]}
     else:
@@ -118,6 +133,33 @@ def parakeet_case(duration):
         outputs = {"ctc": model(**inputs).logits[0].log_softmax(-1)}
     files = {"config.json": config.to_dict(), "preprocessor_config.json": front.to_dict()}
     return {"files": files, "shapes": shapes, "outputs": outputs}
+
+
+def granite_case():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 12}
+    sizes |= {"num_mel_bins": 16, "vocab_size": 9, "context_size": 5, "max_position_embeddings": 7}
+    config = transformers.GraniteSpeech5CTCConfig(encoder_config=sizes, vocab_size=9, pad_token_id=0)
+    model = transformers.GraniteSpeech5ForCTC(config)
+    front = transformers.GraniteSpeech5FeatureExtractor(num_mel_bins=16)
+    shapes = randomise(model, tied=["ctc_head.weight", "ctc_head.bias"])
+    outputs = {
+        "ctc": model(**front(audio(), sampling_rate=16000, return_tensors="pt")).logits[0].log_softmax(-1)
+    }
+    files = {"config.json": config.to_dict(), "processor_config.json": {"feature_extractor": front.to_dict()}}
+    return {"files": files, "shapes": shapes, "outputs": outputs}
+
+
+def wav2vec2_case(family, normalize=True, **changes):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
+    sizes |= {"conv_dim": [6] * 7, "num_conv_pos_embeddings": 6, "num_conv_pos_embedding_groups": 2}
+    config = getattr(transformers, f"{family}Config")(**sizes | changes, vocab_size=9)
+    model = getattr(transformers, f"{family}ForCTC")(config)
+    shapes, front = randomise(model), transformers.Wav2Vec2FeatureExtractor(do_normalize=normalize)
+    inputs = front(audio(WAVEFORM_SAMPLES), sampling_rate=16000, return_tensors="pt")
+    vocabulary = {token: index for index, token in enumerate(["<pad>", "<s>", "</s>", "<unk>", *"|ABC'"])}
+    files = {"config.json": config.to_dict(), "preprocessor_config.json": front.to_dict()}
+    outputs = {"ctc": model(**inputs).logits[0].log_softmax(-1)}
+    return {"files": files | {"vocab.json": vocabulary}, "shapes": shapes, "outputs": outputs}
 
 
 def whisper_case():
@@ -134,7 +176,8 @@ def whisper_case():
     )
     front = transformers.WhisperFeatureExtractor(feature_size=16, chunk_length=2)
     model = transformers.WhisperForConditionalGeneration(config)
-    shapes, inputs = randomise(model), front(audio(), sampling_rate=16000, return_tensors="pt")
+    shapes = randomise(model, tied=["proj_out.weight"])
+    inputs = front(audio(), sampling_rate=16000, return_tensors="pt")
     outputs = {
         "decoder": model(**inputs, decoder_input_ids=torch.tensor([[9, *TOKENS]])).logits[0].log_softmax(-1)
     }
@@ -154,8 +197,15 @@ def whisper_case():
 def main():
     cases = {f"espnet_{name}": espnet_case(changes) for name, changes in ESPNET.items()}
     cases |= {
-        "parakeet_ctc": parakeet_case(False),
-        "parakeet_tdt": parakeet_case(True),
+        **{f"parakeet_{head.lower()}": parakeet_case(head) for head in ("CTC", "TDT", "RNNT")},
+        "granite": granite_case(),
+        "wav2vec2": wav2vec2_case("Wav2Vec2"),
+        "wav2vec2_xls_r": wav2vec2_case(
+            "Wav2Vec2", feat_extract_norm="layer", do_stable_layer_norm=True, conv_bias=True
+        ),
+        "wav2vec2_hubert": wav2vec2_case(
+            "Hubert", normalize=False, feat_proj_layer_norm=False, num_conv_pos_embeddings=5
+        ),
         "whisper": whisper_case(),
     }
     text = json.dumps(cases, default=lambda tensor: tensor.double().round(decimals=5).tolist())

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 TOKENS = [3, 5, 4, 4, 6]  # ESPnet's and Whisper's ids of a transcript
+WAVEFORM_SAMPLES = 8960  # whole frames of `features.kind: waveform`, which drops the samples left over
 
 
 def weight(name, shape):
@@ -16,7 +17,7 @@ def weight(name, shape):
     return torch.tensor(random.normal(0, spread, shape), dtype=torch.float32)
 
 
-def audio():
-    time = np.arange(9030) / 16000
+def audio(samples=9030):
+    time = np.arange(samples) / 16000
     noise = np.random.default_rng(0).normal(0, 0.02, len(time))
     return (0.3 * np.sin(3000 * time + 150 * np.sin(11 * time)) + noise).astype(np.float32)

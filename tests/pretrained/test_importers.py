@@ -14,7 +14,7 @@ from asrtool.data.tables import read_table
 from asrtool.features.spectral import compute_features
 from asrtool.search.decoding import DecodeConfig, search
 from asrtool.tensors import pad
-from tests.pretrained.sources import TOKENS, audio
+from tests.pretrained.sources import TOKENS, WAVEFORM_SAMPLES, audio
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -23,18 +23,25 @@ ESPNET = [
     "transformer_post",
     "conformer_legacy",
     "conformer",
+    "conformer_plain",
+    "conformer_conditioned",
     "e_branchformer",
+    "e_branchformer_plain",
     "vgg_rnn",
     "rnn",
     "gru",
 ]
-CASES = [f"espnet_{name}" for name in ESPNET] + ["parakeet_ctc", "parakeet_tdt", "whisper"]
+CASES = [f"espnet_{name}" for name in ESPNET] + ["parakeet_ctc", "parakeet_tdt", "parakeet_rnnt", "whisper"]
+CASES += ["granite", "wav2vec2", "wav2vec2_xls_r", "wav2vec2_hubert"]
 ESPNET_ORDER = [0, 1, 8, 2, 3, 4, 5, 6, 7]  # its id of each of our tokens
 
 
 def encode(system):
     """Beside a longer utterance, as the peer's output for the clip alone must not depend on that."""
-    clips = [torch.from_numpy(audio()), torch.from_numpy(audio()).repeat(2)]
+    short = torch.from_numpy(
+        audio(WAVEFORM_SAMPLES) if system.config.features.kind == "waveform" else audio()
+    )
+    clips = [short, short.repeat(2)]
     return system.model.encode(pad([compute_features(clip, system.config.features) for clip in clips]))
 
 
@@ -74,8 +81,8 @@ def test_outputs_equal_the_sources_own(name, checkpoint, peer_outputs):
         theirs = {head: values[:, ESPNET_ORDER] for head, values in theirs.items()}
         tokens = [ESPNET_ORDER.index(token) for token in TOKENS]
     if model.ctc:
-        # transformers keeps one frame of padding after a clip, and ESPnet none.
-        assert len(theirs["ctc"]) - frames in ((0,) if name.startswith("espnet") else (0, 1))
+        # transformers' Parakeet keeps one frame of padding after a clip.
+        assert len(theirs["ctc"]) - frames in ((0, 1) if name.startswith("parakeet") else (0,))
         assert_close(model.ctc(encoded).values[0, :frames], theirs["ctc"][:frames], atol=2e-4, rtol=0)
     if model.decoder:
         inputs = torch.tensor([[model.vocabulary.start, *tokens]] * 2)
@@ -84,10 +91,13 @@ def test_outputs_equal_the_sources_own(name, checkpoint, peer_outputs):
         pair = head.project(encoded)[0, :frames, None], predictions(head, tokens)
         joint = theirs["joint"][:frames]
         assert_close(head.joint(*pair), joint[..., :9].log_softmax(-1), atol=2e-4, rtol=0)
-        assert_close(head.frames_to_move(*pair), joint[..., 9:].argmax(-1))
+        if head.durations:
+            assert_close(head.frames_to_move(*pair), joint[..., 9:].argmax(-1))
 
 
-@pytest.mark.parametrize("name", ["espnet_rnn", "parakeet_ctc", "parakeet_tdt", "whisper"])
+@pytest.mark.parametrize(
+    "name", ["espnet_rnn", "parakeet_ctc", "parakeet_tdt", "parakeet_rnnt", "whisper", "granite", "wav2vec2"]
+)
 def test_an_imported_directory_decodes_as_its_source(name, checkpoint, command, tmp_path):
     source = checkpoint(name)
     command("import", source, tmp_path / "model")
@@ -144,8 +154,8 @@ def test_options_that_the_model_cannot_follow_are_refused(name, options, cause, 
     ("section", "key", "value"),
     [
         ("encoder_conf", "zero_triu", True),
-        ("encoder_conf", "macaron_style", False),
-        ("encoder_conf", "input_layer", "conv2d6"),
+        ("encoder_conf", "use_cnn_module", False),
+        ("encoder_conf", "input_layer", "conv2d2"),
         ("encoder_conf", "a_new_option", 1),
         ("decoder_conf", "qk_norm", True),
         ("frontend_conf", "htk", True),
@@ -163,7 +173,7 @@ def test_an_espnet_option_that_is_not_implemented_is_refused_by_name(section, ke
         load_model(checkpoint("espnet_conformer", change))
 
 
-@pytest.mark.parametrize("name", ["espnet_conformer", "parakeet_ctc", "whisper"])
+@pytest.mark.parametrize("name", ["espnet_conformer", "parakeet_ctc", "whisper", "granite", "wav2vec2"])
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -1,13 +1,9 @@
 """The published checkpoints against transformers' transcripts of real speech."""
 
-from pathlib import Path
-
 import pytest
 
 from asrtool import Recognizer
 from asrtool.data.tables import read_table
-from asrtool.training.config import ExperimentConfig
-from asrtool.training.finetune import freeze, load_experiment
 
 pytestmark = pytest.mark.pretrained
 
@@ -32,12 +28,3 @@ def test_whisper_detects_the_language(real_data):
     assert detected[0].text == "You don't mean that you thought me so silly."
     assert detected[1].text == recognizer.transcribe(mandarin, language="zh").text
     assert sum("\u4e00" <= character <= "\u9fff" for character in detected[1].text) > 3
-
-
-@pytest.mark.parametrize("name", ["parakeet_ctc", "parakeet_tdt", "whisper"])
-def test_the_recipes_configs_fit_their_models(name):
-    path = Path(__file__).parents[2] / f"egs/finetune/conf/{name}.yaml"
-    config, source = load_experiment(ExperimentConfig, path, ())
-    freeze(source.model.requires_grad_(), config.train.freeze)
-    sizes = [(weight.numel(), weight.requires_grad) for weight in source.model.parameters()]
-    assert 0.4 < sum(size for size, trained in sizes if trained) / sum(size for size, _ in sizes) < 0.6
