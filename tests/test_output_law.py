@@ -22,6 +22,7 @@ LINES = {
     "tune {model} {few} --out {out}/tuned.yaml --beam 1 --ctc-weight 1": "tuned.yaml",
     "decode {model} {few} --out {out} --search greedy": "text",
     "align {model} {few} --out {out} --format ctm": "ctm",
+    "data label {model} {few} --out {out} --min-confidence 0": "text",
     "score {few} {few}/text --out {out}": "speakers.csv",
     "plot {model} {few} --out {out} --reference": "f4-00.png",
     "import {model} {out}": "config.yaml",

@@ -38,8 +38,9 @@ def align(
     Text that is not spoken is left out, and speech that the text lacks is passed over. The log names both.
     """
     from asrtool.data.audio import ReadOptions
-    from asrtool.inference.alignment import align_one, align_utterances, check_texts, log_gaps, read_script
-    from asrtool.inference.inputs import read_inputs
+    from asrtool.data.datadir import read_data_dir, utterances_of_files
+    from asrtool.features.source import match_features
+    from asrtool.inference.alignment import align_one, align_utterances, log_gaps, read_script
     from asrtool.inference.recognizer import Recognizer
     from asrtool.inference.subtitles import SubtitleStyle
     from asrtool.inference.writers import Output
@@ -54,7 +55,12 @@ def align(
     reading = ReadOptions(channel, allow_commands, skip_bad, track)
     recognizer = Recognizer.load(model, device, precision, trust_code)
     engine = recognizer.engine(reading, search="greedy", piece_seconds=piece_seconds)
-    utterances = read_inputs([source], engine.system.config.features, channel)
+    if script:
+        utterances = utterances_of_files([source])
+    else:
+        utterances = match_features(
+            source, read_data_dir(source, need_text=True), engine.reader.config, channel
+        )
     output.check(utterances)
     folder = out and OutputFolder(out, "align", overwrite, inputs=[source, text or source])
     if folder:
@@ -63,7 +69,6 @@ def align(
     if script:
         results = [(utterances[0], align_one(engine, utterances[0], script))]
     else:
-        check_texts(source, utterances)
         results = [(u, found.transcript) for u, found in align_utterances(engine, utterances)]
     log_gaps({utterance.id: transcript for utterance, transcript in results})
     if folder:

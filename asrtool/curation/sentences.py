@@ -60,8 +60,8 @@ def _pause_before(words: Sequence[Word], index: int) -> float:
 
 def _sound_runs(words: Sequence[Word], is_sound: Callable[[Sequence[Word]], bool]) -> Iterator[range]:
     starts = [n for n in range(len(words)) if n == 0 or _pause_before(words, n) >= PAUSE]
-    phrases = (slice(*ends) for ends in pairwise([*starts, len(words)]))
-    for sound, group in groupby(phrases, key=lambda phrase: is_sound(words[phrase])):
+    phrases = (range(*ends) for ends in pairwise([*starts, len(words)]))
+    for sound, group in groupby(phrases, key=lambda phrase: is_sound(words[phrase.start : phrase.stop])):
         run = list(group)
         if sound:
             yield range(run[0].start, run[-1].stop)

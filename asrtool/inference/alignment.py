@@ -1,7 +1,7 @@
 """Aligning files and data directories with their texts, and reporting where the two differ."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,7 +13,7 @@ from asrtool.checkpoints.model_dir import System
 from asrtool.data.datadir import Utterance
 from asrtool.data.parallel import settle_faults
 from asrtool.data.tables import read_text
-from asrtool.errors import UserError, name_some
+from asrtool.errors import UserError
 from asrtool.inference.aligner import Aligner, Alignment
 from asrtool.inference.engine import Engine, Segmentation, cuts_of, name_fault
 from asrtool.inference.inputs import Input, Waveform
@@ -32,11 +32,6 @@ def read_script(path: Path) -> str:
     if not (text := text_of_subtitles(read_text(path))).split():
         raise UserError(f"{path}: the file is empty; put in it the words that are said")
     return text
-
-
-def check_texts(directory: Path, utterances: Iterable[Utterance]) -> None:
-    if missing := [utterance.id for utterance in utterances if utterance.text is None]:
-        raise UserError(f"{directory / 'text'}: no line for {name_some(missing)}; add `id words` for each")
 
 
 def check_aligns(system: System) -> None:
