@@ -23,6 +23,9 @@ CONTEXT, FFT, FRAMES = 64, 256, 4  # a step's spectrogram has so many frames, an
 STRIDES = (1, 2, 2, 1)  # of the convolutions over those frames
 
 PEAK = 0.2  # each clip is scaled to this, so that the recording's level does not matter
+# A click or a clap would then leave the speech beside it too faint. So whatever is over within so many
+# steps is turned down, to this multiple of the rest.
+BURST_STEPS, BURST_RATIO = 8, 3
 CLIP_STEPS = 256  # longer audio is heard in clips, each with its own scale
 SYLLABLE_STEPS = 5  # probabilities are averaged over so many, as clicks and barks raise single steps
 PROBE_SECONDS, PROBE_EVERY_SECONDS = 0.64, 5
@@ -57,9 +60,12 @@ def _resample(samples: Tensor, rate: int) -> Tensor:
 
 def _listen(clips: Sequence[Tensor]) -> list[Tensor]:
     """Each clip [N] -> [S]. The network looks only backwards, so a clip's padding cannot reach it."""
-    samples = pad([clip - clip.mean() for clip in clips], STEP).values
-    samples *= PEAK / samples.abs().amax(1, keepdim=True).clamp(min=1e-5)
-    rows = speech_probabilities(samples)
+    samples = pad([clip - clip.mean() for clip in clips], STEP, BURST_STEPS * STEP).values
+    steps = samples.unflatten(1, (-1, STEP))
+    peaks = steps.abs().amax(2, keepdim=True).clamp(min=1e-5)  # [B, S, 1]
+    loudest = peaks.topk(BURST_STEPS, 1).values
+    level = torch.minimum(loudest[:, :1], BURST_RATIO * loudest[:, -1:])
+    rows = speech_probabilities((steps * (PEAK / peaks.maximum(level))).flatten(1))
     return [row[: max(-(-len(clip) // STEP), 1)] for row, clip in zip(rows, clips, strict=True)]
 
 

@@ -15,6 +15,7 @@ from asrtool.checkpoints.model_dir import System, SystemConfig, save_system
 from asrtool.config import parse_config
 from asrtool.data.audio import read_audio
 from asrtool.data.datadir import Utterance
+from asrtool.features.vad import detect_speech
 from asrtool.inference import engine
 from asrtool.inference.hallucinations import is_invented, without_loops
 from asrtool.models.model import Model
@@ -79,6 +80,16 @@ def test_a_word_in_steady_noise_is_kept_at_any_level_and_rate(gain, rate):
     clips = [np.pad(word, RATE // 2) for word in words(8)]
     noisy = [gain * (clip + clip.std() * np.random.default_rng(0).normal(size=len(clip))) for clip in clips]
     assert [found.text for found in Recognizer(babbler(rate)).transcribe(noisy, RATE)] == ["a"] * 8
+
+
+@pytest.mark.parametrize("seconds", [0.002, 0.25])
+@pytest.mark.parametrize("gain", [30, 300])
+def test_a_clap_does_not_hide_a_quiet_word(seconds, gain):
+    clap = noise("roar", seconds) * np.exp(-np.linspace(0, 8, round(seconds * RATE)))
+    for word in words(8):
+        clip = np.pad(word, RATE) + word.std() * noise("roar", 2.5)
+        clip[: len(clap)] += gain * np.abs(word).max() * clap
+        assert detect_speech(torch.tensor(clip).float(), RATE).max() > 0.8
 
 
 @pytest.mark.parametrize("kind", ["zeros", "hiss"])
