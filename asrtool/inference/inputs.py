@@ -21,7 +21,8 @@ from asrtool.features.pauses import Span
 from asrtool.features.source import FeatureSource, match_features
 from asrtool.features.spectral import AudioFeaturesConfig, FeaturesConfig, compute_features
 
-IN_MEMORY_SECONDS = 40.0  # a file of up to this length is read at once
+# A file of up to this length is read once. A longer one is read for its pauses, and then again in pieces.
+IN_MEMORY_SECONDS = 1800.0
 
 Audio = str | os.PathLike[str] | bytes | BinaryIO | np.ndarray | Tensor
 

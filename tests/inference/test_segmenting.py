@@ -81,7 +81,11 @@ def test_an_ordinary_utterance_stays_whole_and_is_not_timed_unasked(tones, monke
     assert found.seconds > 35 and len(found.pieces) == 1 and found.words is None
 
 
-def test_a_file_its_segments_and_its_features_give_the_recordings_times(command, talk, tmp_path):
+@pytest.mark.parametrize("in_memory", [40, 100])
+def test_a_file_its_segments_and_its_features_give_the_recordings_times(
+    in_memory, command, talk, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("asrtool.inference.inputs.IN_MEMORY_SECONDS", in_memory)
     model, audio, words = talk
     assert_times(ctm_words(command("decode", model, audio, "--format", "ctm")), words)
     cut = words[20][1] - 0.3
@@ -98,7 +102,9 @@ def test_a_file_its_segments_and_its_features_give_the_recordings_times(command,
     assert "[ 0 / 140," in command("score", tmp_path / "ref.stm", tmp_path / "hyp.ctm")
 
 
-def test_a_faster_copy_has_the_recordings_times(tones, talk):
+@pytest.mark.parametrize("in_memory", [40, 100])
+def test_a_faster_copy_has_the_recordings_times(in_memory, tones, talk, monkeypatch):
+    monkeypatch.setattr("asrtool.inference.inputs.IN_MEMORY_SECONDS", in_memory)
     utterance = Utterance("u", "u", audio=str(talk[1]), speed=1.02)
     [found] = tones.engine(word_times=True).transcribe_batch([utterance])
     assert_times(found.words, talk[2])
