@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from string import ascii_letters
 
 from asrtool.data.tables import read_lines, read_table
 from asrtool.errors import UserError, name_some, raise_faults
@@ -11,6 +12,7 @@ from asrtool.scoring.transcripts import Transcripts
 from asrtool.text.normalize import nfc
 
 LINES_TO_JUDGE = 100
+LEAST_SORTED_LINES = 4  # fewer sentences are often in alphabetical order by chance
 _UNLIKE_A_WORD = re.compile(r"[\d_/]|\w[-.]\w")
 _SEVERAL_COLUMNS = re.compile(r"[,;|，]\S")
 _COLUMN_NAME = re.compile(r"(?i)#?(\w+[-_])?(id|key|utt|uttid|utterance|file|filename|name|path|audio)")
@@ -43,7 +45,7 @@ def _doubt_about_ids(path: Path, sample: dict[str, str], option: str) -> str | N
     words = [key for key in ids if _may_begin(key, sample[key])]
     if 2 * len(columns) >= len(ids):
         fault = f"{name_some(columns, 1)} looks like several columns; put a space or a tab after each id"
-    elif 2 * len({*words, *columns}) >= len(ids):
+    elif 2 * len({*words, *columns}) >= len(ids) and not _are_names(path, sample):
         fault = (
             f"its lines start with words ({name_some(words, 3)}), not ids; "
             f"to pair the lines in their order, give {option} lines"
@@ -58,6 +60,29 @@ def _doubt_about_ids(path: Path, sample: dict[str, str], option: str) -> str | N
 def _may_begin(word: str, text: str) -> bool:
     """Whether the word could be the first of this text. `u1` could not, nor `talk` before `Good morning`."""
     return not _UNLIKE_A_WORD.search(word) and not (word.islower() and text[:1].isupper())
+
+
+def _are_names(path: Path, sample: dict[str, str]) -> bool:
+    """Whether first words that could begin sentences show by other signs that they are ids.
+
+    They do if they are in order, as ids are written, or if recordings nearby are named so.
+    """
+    if not any(sample.values()):
+        return False
+    ids = list(sample)
+    is_alphabet = len(ids) > 1 and max(map(len, ids)) == 1 and "".join(ids) in ascii_letters
+    if is_alphabet or (len(ids) >= LEAST_SORTED_LINES and ids == sorted(ids)):
+        return True
+    return sample.keys() <= _recordings_in(path.parent) | _recordings_in(Path())
+
+
+def _recordings_in(folder: Path) -> set[str]:
+    """The ids that `decode` gives the audio files in a folder, and in those just below it."""
+    from asrtool.audio.folders import AUDIO_SUFFIXES  # these are slow to import, and seldom needed
+    from asrtool.data.datadir import as_id
+
+    files = chain(folder.glob("*.*"), folder.glob("*/*.*"))
+    return {as_id(file.stem) for file in files if file.suffix.lower() in AUDIO_SUFFIXES}
 
 
 def read_without_ids(path: Path, ids: Sequence[str] = ()) -> Transcripts:

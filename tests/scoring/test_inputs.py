@@ -98,6 +98,7 @@ def test_channels_a_and_b_are_1_and_2(counts, write):
         ("hello world\ngood day", "hello word\ngood day", "start with words"),
         ("the cat\nthe dog", "the cat\nthe dog", "start with words"),
         ("Well, it is\n1984 it was", "Well, it is\n1984 it was", "start with words"),
+        ("down\ngo\nno\nup", "down\ngo\nno\nup", "start with words"),
         ("今天很好", "今天很好", "start with words"),
         ("1\n00:00:01,000 --> 00:00:02,000\nHello you", "1\n00:00:01,000 --> 00:00:02,000\nHello", "words"),
         ("u1,a b\nu2,c d", "u1,a b\nu2,c x", "several columns"),
@@ -117,6 +118,24 @@ def test_ids_may_be_words_when_either_side_is_known_to_have_ids(counts, write):
     assert counts(reference, hypothesis, "--ref-format", "kaldi") == (2, 1, 0, 0)
     assert counts(reference, write("cased.txt", "talk A x")) == (2, 1, 0, 0)
     assert counts(reference, write("decode/text", "talk a x")) == (2, 1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("ids", "recordings"),
+    [
+        ("a b", []),
+        ("utt_one", []),
+        ("call lecture meeting talk", []),
+        ("talk", ["talk.mp3"]),
+        ("talk meeting", ["talk.MOV", "audio/meeting.wav"]),
+    ],
+)
+def test_ids_may_be_words_that_are_in_order_or_name_recordings(counts, write, ids, recordings):
+    for name in recordings:
+        write(name, "")
+    reference = write("ref", "".join(f"{key} a talk\n" for key in reversed(ids.split())))
+    hypothesis = write("hyp", "".join(f"{key} a walk\n" for key in ids.split()))
+    assert counts(reference, hypothesis) == (2 * len(ids.split()), len(ids.split()), 0, 0)
 
 
 def test_lines_with_no_ids_are_paired_in_order(counts, write):
