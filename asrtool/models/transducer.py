@@ -3,6 +3,8 @@
 J is the joint network's width. A cell (t, u) of the lattice is frame t with u labels emitted.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -18,6 +20,7 @@ from asrtool.tensors import Padded, running_logaddexp
 from asrtool.text.tokens import Vocabulary
 
 JOINT_VALUES_AT_ONCE = 1 << 24  # a larger lattice is computed in pieces, and again for its gradient
+UNREACHABLE = -1e12  # a log-probability; minus infinity would make gradients NaN
 
 
 class LstmPredictorConfig(Config):
@@ -36,7 +39,7 @@ class TransducerConfig(Config):
     predictor: LstmPredictorConfig | StatelessPredictorConfig = LstmPredictorConfig()
     joint_dim: PositiveInt = 320
     activation: Literal["tanh", "relu"] = "tanh"
-    # An imported model may also predict how many frames to move on. It then has no loss.
+    # With these it also predicts how many frames to move on, as a token-and-duration transducer (TDT).
     durations: tuple[NonNegativeInt, ...] = ()
     dropout: DropoutRate = 0.1
 
@@ -121,12 +124,17 @@ class TransducerHead(Head):
         else:
             scores = [checkpoint(self._move_scores, p, predicted, moves, use_reentrant=False) for p in pieces]
             lattice = torch.cat(scores, 2)
+        if self.durations:
+            return duration_loss(lattice, self.durations, encoded.lengths, targets.lengths)
         return lattice_loss(lattice[..., 0], lattice[..., 1], encoded.lengths, targets.lengths)
 
     def _move_scores(self, frames: Tensor, predicted: Tensor, moves: Tensor) -> Tensor:
-        """[B, U + 1, T, 2]"""
-        log_probs = self.joint(frames[:, None], predicted[:, :, None])
-        return log_probs.gather(3, moves[:, :, None].expand(-1, -1, frames.size(1), -1))
+        """[B, U + 1, T, 2 + durations]: the log-probabilities of the two moves, and of each duration."""
+        cells = frames[:, None], predicted[:, :, None]
+        scores = self.joint(*cells).gather(3, moves[:, :, None].expand(-1, -1, frames.size(1), -1))
+        if not self.durations:
+            return scores
+        return torch.cat([scores, self.duration_logits(*cells).log_softmax(3, dtype=torch.float32)], 3)
 
 
 def lattice_loss(blank: Tensor, label: Tensor, frames: Tensor, labels: Tensor) -> Tensor:
@@ -139,3 +147,36 @@ def lattice_loss(blank: Tensor, label: Tensor, frames: Tensor, labels: Tensor) -
     for before, emission, staying in zip(blanks, emissions, blanks[1:], strict=False):
         leaving.append(running_logaddexp(leaving[-1] - before + emission, staying))
     return -torch.stack(leaving, 1)[torch.arange(len(frames)), labels, frames - 1].float()
+
+
+def duration_loss(lattice: Tensor, durations: Sequence[int], frames: Tensor, labels: Tensor) -> Tensor:
+    """[B] from the log-probabilities [B, U + 1, T, 2 + durations] of the blank, the label and each duration.
+
+    The paths are those of the searches: a label moves on by its duration, a blank by at least one frame,
+    and a path ends when it moves past the last frame. The loop is over frames, since labels of duration 0
+    have the closed form of `lattice_loss`. M counts the moves that leave a frame.
+    """
+    blank, label, duration = lattice.double().split([1, 1, len(durations)], 3)
+    moving = [index for index, step in enumerate(durations) if step]
+    steps = [max(step, 1) for step in durations] + [durations[index] for index in moving]
+    moves = torch.cat([blank + duration, label + duration[..., moving]], 3).unbind(2)  # [B, U + 1, M] each
+    stays = (label[..., 0] + duration[..., durations.index(0)]).unbind(2) if 0 in durations else None
+
+    nowhere = torch.full_like(blank[:, :, 0, 0], UNREACHABLE)
+    landing = [[nowhere] for _ in range(len(moves) + max(steps))]  # at each frame, [B, U + 1] for each move
+    landing[0].append(F.pad(nowhere[:, 1:], (1, 0)))
+    leaving = []
+    for now, move in enumerate(moves):
+        present = torch.stack(landing[now]).logsumexp(0)
+        if stays:
+            present = running_logaddexp(present, stays[now]) - stays[now]
+        by_blank, by_label = (present[..., None] + move).split([len(durations), len(moving)], 2)
+        leaving.append(torch.cat([by_blank, F.pad(by_label, (0, 0, 1, 0), value=UNREACHABLE)[:, :-1]], 2))
+        for step, scores in zip(steps, leaving[now].unbind(2), strict=True):
+            landing[now + step].append(scores)
+
+    complete = torch.stack(leaving, 2)[torch.arange(len(frames)), labels]  # [B, T, M]
+    left = frames[:, None, None] - torch.arange(len(moves))[:, None]  # [B, T, 1]
+    ends = ((left > 0) & (left <= torch.tensor(steps))).to(complete.device)
+    total = complete.masked_fill(~ends, UNREACHABLE).logsumexp((1, 2))
+    return -total.masked_fill(total < UNREACHABLE / 2, -math.inf).float()
