@@ -1,6 +1,7 @@
 """Files of weights: safetensors, with a checksum in their metadata."""
 
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,9 +16,11 @@ CHECKSUM = "asrtool_checksum"
 
 
 def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
-    # Copies, because cuDNN keeps an RNN's weights in one shared buffer.
+    # The format refuses weights that share their memory, as an RNN's do under cuDNN. Only those are copied.
+    users = Counter(x.untyped_storage().data_ptr() for x in weights.values())
     packed = {
-        name: x.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in weights.items()
+        name: x.to("cpu", copy=users[x.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, x in weights.items()
     }
     path.write_bytes(safetensors.torch.save(packed, {CHECKSUM: _checksum(packed)}))
 
