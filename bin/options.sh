@@ -15,7 +15,7 @@ corpus_url=          # a .tar.gz, downloaded when there is no other corpus
 train_sets=(train)   # those that the corpus has are joined
 dev_sets=(dev)       # the first that the corpus has guides training
 test_sets=(dev test) # those that the corpus has are decoded and scored
-unit=word
+unit= # without one, training follows its config, and the table counts words
 recipe_options=() # "NAME  help": the option --NAME VALUE sets the variable NAME
 
 # A recipe redefines this for settings that depend on the options.
@@ -59,7 +59,7 @@ Stages: 0 get the corpus, 1 prep, 2 feats, 3 train, 4 decode, 5 score.
   --nj N              split feats and decode into N shards (default: 1, or one a GPU to decode)
   --cmd CMD           run the shards by "slurm [SBATCH OPTIONS]" or a Kaldi launcher (default: local)
   --test-sets "A B"   decode and score these sets in WORK/data (default: ${test_sets[*]})
-  --unit word|char    score by this unit (default: $unit)
+  --unit word|char    score by this unit (default: ${unit:-word})
   --prep-option ARG   pass ARG to asrtool prep; repeatable
   --feats-option ARG  pass ARG to asrtool feats; repeatable
   --overwrite         replace outputs that asrtool did not write, or that were changed

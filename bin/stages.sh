@@ -56,7 +56,7 @@ stage_train() {
   require "$work/feats/$train_set" 2
   require "$work/feats/$dev_set" 2
   asrtool train "$config" "$work/feats/$train_set" "$work/feats/$dev_set" "$exp" \
-    "${overrides[@]}" --unit "$unit" --device "$device" "${processes[@]}" \
+    "${overrides[@]}" ${unit:+--unit "$unit"} --device "$device" "${processes[@]}" \
     "${trust_code[@]}" "${overwrite[@]}"
   trust_code=(--trust-code) # any code that this model names is the config's own
   note "Made the model $exp/model and the learning curves $exp/curves.png"
@@ -65,6 +65,8 @@ stage_train() {
 stage_decode() {
   local name shards=$nj
   [ "$ngpu" -le 1 ] || shards=${nj:-$ngpu}
+  local options=(--device "$device" ${shards:+--nj "$shards"} ${cmd:+--cmd "$cmd"})
+  options+=("${trust_code[@]}" "${overwrite[@]}")
   find_sets
   require "$exp/model" 3
   if [ "$stage" -gt 3 ] && [ -n "$model_overrides" ]; then
@@ -73,20 +75,38 @@ stage_decode() {
   require_held_out "$work/feats" 2
   for name in "${decoded_sets[@]}"; do
     asrtool decode "$exp/model" "$work/feats/$name" --out "$exp/decode_$name" \
-      "${decode_overrides[@]}" --device "$device" ${shards:+--nj "$shards"} ${cmd:+--cmd "$cmd"} \
-      "${trust_code[@]}" "${overwrite[@]}"
+      "${decode_overrides[@]}" "${options[@]}"
     note "Made the transcripts $exp/decode_$name/text"
+    [ ! -f "$exp/source.json" ] || decode_with_source "$name" "${options[@]}"
   done
 }
 
+# decode_with_source SET OPTION...: by the untouched model that was fine-tuned, for the table.
+decode_with_source() {
+  local source language
+  source=$(about_source source)
+  language=$(about_source language)
+  asrtool decode "$source" "$work/feats/$1" --out "$exp/source/decode_$1" \
+    ${language:+--language "$language"} "${@:2}"
+}
+
+about_source() {
+  "$python" -c 'import json, sys; print(json.load(sys.stdin)[sys.argv[1]] or "")' "$1" <"$exp/source.json"
+}
+
 stage_score() {
-  local name
+  local name unit=$unit normalize=()
+  if [ -f "$exp/source.json" ]; then # as training compared the two models
+    unit=${unit:-$(about_source unit)} normalize=(--normalize)
+  fi
+  unit=${unit:-word}
   find_sets
   require_held_out "$work/data" 1
   for name in "${decoded_sets[@]}"; do
     require "$exp/decode_$name/text" 4
+    [ ! -f "$exp/source.json" ] || require "$exp/source/decode_$name/text" 4
     asrtool score "$work/data/$name" "$exp/decode_$name" --unit "$unit" --out "$exp/decode_$name/score" \
-      "${overwrite[@]}"
+      "${normalize[@]}" "${overwrite[@]}"
   done
   logged "$python" "$root/bin/results.py" "$work/data" "$exp" "$unit" "${decoded_sets[@]}" "${overwrite[@]}"
   note "Made the table $exp/results.md"

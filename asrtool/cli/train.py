@@ -22,7 +22,7 @@ def train(
     ] = 1,
     unit: Annotated[
         Literal["word", "char"] | None,
-        typer.Option(help="What the config's `tune` counts errors by. [default: train.dev_unit]"),
+        typer.Option(help="What the log and `tune` count errors by. [default: train.dev_unit]"),
     ] = None,
     channel: Channel = None,
     allow_commands: AllowCommands = False,

@@ -34,6 +34,7 @@ FREE_KEYS = (
     "train.checkpoint_minutes",
     "train.attention_plots",
     "train.tensorboard",
+    "train.must_beat_source",
 )
 REMEDY = "train in another directory (in a recipe: --tag NAME), or delete this one to start afresh"
 
@@ -94,6 +95,15 @@ class Checkpoints:
     def _epoch_path(self, epoch: int) -> Path:
         return self.directory / f"epoch-{epoch}.safetensors"
 
+    def _weights(self, model: nn.Module) -> dict[str, Tensor]:
+        """With LoRA the frozen weights are left out, since the source has them."""
+        frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+        return {
+            name: x
+            for name, x in model.state_dict().items()
+            if not (self.config.train.lora and name in frozen)
+        }
+
     def save(self, model: nn.Module, optimizers: list[Optimizer], progress: Progress) -> None:
         contents = {
             "format_version": FORMAT_VERSION,
@@ -101,7 +111,7 @@ class Checkpoints:
             "data": self.data,
             "processes": self.processes,
             "progress": asdict(progress),
-            "model": model.state_dict(),
+            "model": self._weights(model),
             "optimizers": [optimizer.state_dict() for optimizer in optimizers],
         }
         with atomic_file(self.latest) as scratch, scratch.open("wb") as file:
@@ -114,7 +124,7 @@ class Checkpoints:
     def save_epoch(self, model: nn.Module, optimizers: list[Optimizer], progress: Progress) -> None:
         """Old epochs go last, so that after a crash the checkpoint has every epoch that it counts on."""
         with atomic_file(self._epoch_path(progress.epoch - 1)) as scratch:
-            save_weights(model.state_dict(), scratch)
+            save_weights(self._weights(model), scratch)
         self.save(model, optimizers, progress)
         for epoch in progress.ranking(self.config.train.select_by)[self.config.train.average :]:
             self._epoch_path(epoch).unlink(missing_ok=True)
@@ -131,7 +141,7 @@ class Checkpoints:
 
     def restore(self, model: nn.Module, optimizers: list[Optimizer]) -> None:
         contents = self._read(mmap=False)
-        model.load_state_dict(contents["model"])
+        model.load_state_dict(model.state_dict() | contents["model"])
         for optimizer, state in zip(optimizers, contents["optimizers"], strict=True):
             optimizer.load_state_dict(state)
 
@@ -149,8 +159,10 @@ class Checkpoints:
         stored: RunConfig = parse_config(
             cast(Any, type(self.config)), theirs, str(self.latest), trust_code=True
         )
+        # Epochs cannot be ranked by error rates in two units.
+        free = FREE_KEYS if stored.train.select_by == "dev_error" else (*FREE_KEYS, "train.dev_unit")
         for key, (old, new) in differences(stored.settings(), ours).items():
-            if not key.startswith(FREE_KEYS):
+            if not key.startswith(free):
                 raise UserError(f"{run} holds a run with {key} = {old}, not {new}; {REMEDY}")
         accumulate, processes = stored.train.accumulate, contents["processes"]
         if accumulate * processes != self.config.train.accumulate * self.processes:

@@ -18,6 +18,7 @@ from asrtool.config import Config, OneOrMore, Settings
 from asrtool.features.augment import AugmentConfig
 from asrtool.lm.build import NgramConfig
 from asrtool.models.model import ModelConfig
+from asrtool.training.lora import LoraConfig
 from asrtool.training.optimizers import OptimizerConfig
 from asrtool.training.schedules import DecayConfig, ScheduleConfig
 
@@ -47,6 +48,10 @@ class TrainConfig(Config):
         tuple[str, ...], OneOrMore
     ] = ()  # patterns of weights' names, such as encoder.blocks.[0-5]
     new_tokens: bool = False  # with `init`: learn tokens from this text even if `tokens` is the source's
+    lora: LoraConfig | None = None  # with `init`: train low-rank changes to the blocks, and not their weights
+    must_beat_source: bool = (
+        True  # with `init`: a tuned model that is no better on dev gives way to the source
+    )
 
 
 class OwnLmConfig(NgramConfig):
@@ -71,6 +76,12 @@ class ExperimentConfig(SystemConfig):
     # These follow training. They are no part of a checkpoint, so a run may go on with others.
     lm: OwnLmConfig | None = Field(default=None, exclude=True)
     tune: StrictBool = Field(default=False, exclude=True)  # the search's weights, on the dev set
+
+    @model_validator(mode="after")
+    def _adapts_a_source(self) -> Self:
+        if self.train.lora and not self.init:
+            raise ValueError("train.lora adapts a trained model; name one with --init")
+        return self
 
     def as_yaml(self) -> str:
         """A config of its own, with the rows of `by_corpus` applied."""

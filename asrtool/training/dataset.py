@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from asrtool.features.augment import NoiseMixer, SpecAugmentConfig, spec_augment
 from asrtool.features.source import FeatureSource
 from asrtool.outputs import OutputFolder
 from asrtool.tensors import Padded, pad, round_up
+from asrtool.training.packing import Clip
 from asrtool.training.splicing import Excerpt, Splicer
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,7 @@ class Dataset:
     pin_memory: bool = False
     splicer: Splicer | None = None
     excerpt_seed: Sequence[int] = ()
+    pack: Callable[[Sequence[Clip]], list[Clip]] | None = None
 
     @cached_property
     def excerpts(self) -> list[Excerpt]:
@@ -99,11 +101,13 @@ class Dataset:
         def read(index: int) -> Tensor:
             return self.source.read(self.examples[index].utterance, mix)
 
-        rows = [
+        rows: list[Clip] = [
             (self.splicer and self.splicer.splice(excerpt, read, random))
             or (read(excerpt.example)[excerpt.start : excerpt.start + excerpt.frames], excerpt.tokens)
             for excerpt in excerpts
         ]
+        if self.pack:
+            rows = self.pack(rows)
         # To the real utterances' length, so that splicing brings no new shapes.
         longest = max(excerpt.frames for excerpt in excerpts)
         features = pad([matrix for matrix, _ in rows], FRAME_STEP, longest)
@@ -139,7 +143,11 @@ def _digest_lines(lines: Iterable[str | None]) -> str:
 
 
 def select_examples(
-    utterances: Sequence[Utterance], source: FeatureSource, system: System, max_seconds: float
+    utterances: Sequence[Utterance],
+    source: FeatureSource,
+    system: System,
+    max_seconds: float,
+    restyle: Callable[[str], str] = str,
 ) -> tuple[list[Example], dict[str, str]]:
     """The usable utterances, and the reason why each of the others is not."""
 
@@ -151,7 +159,7 @@ def select_examples(
     lengths = system.model.output_lengths(torch.tensor([frames for _, frames in counted], dtype=torch.long))
     examples, dropped = [], dict.fromkeys((utterance.id for utterance in utterances), "unreadable")
     for (utterance, frames), length in zip(counted, lengths.tolist(), strict=True):
-        tokens = system.targets(utterance.text or "")
+        tokens = system.targets(restyle(utterance.text or ""))
         if frames * source.frame_seconds > max_seconds:
             dropped[utterance.id] = f"longer than train.max_seconds ({max_seconds:g})"
         elif not system.model.has_positions_for(frames, len(tokens)):

@@ -93,8 +93,16 @@ class DecodingFiles:
         files = [self.model.path / name for name in (CONFIG, WEIGHTS, OWN_LM)]
         self._make(TUNED, search, [unit, kept, digest_files([path for path in files if path.exists()])])
 
+    def forget(self) -> None:
+        """Call it when another model's files take the place of these."""
+        for name in (OWN_LM, TUNED):
+            self._stamp(name).unlink(missing_ok=True)
+
+    def _stamp(self, name: str) -> Path:
+        return self.task.out.path / "checkpoints" / f"{name}.inputs"
+
     def _make(self, name: str, write: Callable[[Path], None], inputs: list[object]) -> None:
-        stamp = self.task.out.path / "checkpoints" / f"{name}.inputs"
+        stamp = self._stamp(name)
         digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
         if self.model.owned([name]) and stamp.is_file() and stamp.read_text() == digest:
             log.info("%s is up to date", self.model.path / name)

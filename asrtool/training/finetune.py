@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +14,7 @@ from asrtool.checkpoints.model_dir import System
 from asrtool.checkpoints.sources import load_model
 from asrtool.config import Settings, differences, load_config, load_settings
 from asrtool.data.audio import DEFAULTS, ReadOptions
-from asrtool.errors import UserError, name_some
+from asrtool.errors import UserError
 from asrtool.models.head import token_weights
 from asrtool.models.model import Model
 from asrtool.text.tokens import Tokenizer, build_tokenizer
@@ -28,7 +27,6 @@ log = logging.getLogger(__name__)
 E = TypeVar("E", bound=ExperimentConfig)
 
 HEADS = ("ctc", "decoder", "transducer")
-MOST_UNKNOWN = 0.02  # of the training words
 # What may differ from the source in the parts that are taken over: the rest would change their meaning.
 ADJUSTABLE = ("dropout", "subsampler.window")
 
@@ -50,7 +48,7 @@ def load_experiment(
     """
     overrides = [*overrides, f"init={json.dumps(os.fspath(init), ensure_ascii=False)}"] if init else overrides
     name = load_settings(cls, given, overrides).get("init")
-    source = load_model(name, trust_code) if isinstance(name, str) else None
+    source = load_model(name, trust_code, need_head=False) if isinstance(name, str) else None
     inherited = source.config.settings() if source else {}
     config = load_config(cls, given, overrides, inherited)
     if config.by_corpus and train_dir:
@@ -75,7 +73,7 @@ def choose_tokens(
 ) -> tuple[ExperimentConfig, Tokenizer]:
     """The source's tokens, unless the config asks for others."""
     decoder = config.model.decoder
-    if source is None or config.train.new_tokens or config.tokens != source.config.tokens:
+    if source is None or source.headless or config.train.new_tokens or config.tokens != source.config.tokens:
         if decoder and decoder.prompt:  # it is spelt in the old tokens
             model = config.model.model_copy(update={"decoder": decoder.model_copy(update={"prompt": None})})
             config = config.model_copy(update={"model": model})
@@ -89,30 +87,15 @@ def choose_tokens(
         raise UserError(
             f"{config.init} must be told the data's language: add --set decode.language=en, or another"
         )
-    _check_spelling(source.tokenizer, texts)
     return config, source.tokenizer
 
 
-def _check_spelling(tokenizer: Tokenizer, texts: Sequence[str]) -> None:
-    if "<unk>" not in tokenizer.pieces:
-        return
-    unknown = tokenizer.pieces.index("<unk>")
-    counts = Counter(word for text in texts for word in text.split())
-    unspelt = [word for word in counts if word != "<unk>" and unknown in tokenizer.encode(word)]
-    share = sum(counts[word] for word in unspelt) / max(counts.total(), 1)
-    message = f"the source's tokens cannot spell {share:.1%} of the training words: {name_some(unspelt)}"
-    if share > MOST_UNKNOWN:
-        raise UserError(
-            f"{message}; write the text as the source does, or learn new tokens with "
-            "--set train.new_tokens=true --set 'tokens={kind: unigram, size: 500}'"
-        )
-    if share:
-        log.warning(f"{message}; they are trained as <unk>")
-
-
 @torch.no_grad()
-def copy_weights(source: System, system: System) -> None:
-    """All below the heads, and each head that has kept its shape, with the rows of the tokens in both."""
+def copy_weights(source: System, system: System) -> set[str]:
+    """All below the heads, and each head that has kept its shape, with the rows of the tokens in both.
+
+    Gives the names of the weights that are new, in whole or in part.
+    """
     old_rows = {piece: row for row, piece in enumerate(source.tokenizer.pieces)}
     rows = {row: old_rows[piece] for row, piece in enumerate(system.tokenizer.pieces) if piece in old_rows}
     old, new = source.tokenizer.vocabulary, system.tokenizer.vocabulary
@@ -121,6 +104,7 @@ def copy_weights(source: System, system: System) -> None:
         rows = {row: row for row in range(new.size)}
 
     theirs, by_token = source.model.state_dict(), token_weights(system.model)
+    new_weights = set() if system.tokenizer is source.tokenizer else set(by_token)
 
     def fits(name: str, weight: Tensor) -> bool:
         first = int(name in by_token)  # the first axis that must agree
@@ -130,6 +114,7 @@ def copy_weights(source: System, system: System) -> None:
         ours = module.state_dict(prefix=f"{part}.")
         if not all(fits(name, weight) for name, weight in ours.items()):
             log.info(f"model.{part} is not the source's, and starts from random weights")
+            new_weights |= ours.keys()
             continue
         if part in HEADS and system.tokenizer is not source.tokenizer:
             log.info(f"model.{part}: {len(rows)} of the {new.size} new tokens keep the source's weights")
@@ -138,6 +123,7 @@ def copy_weights(source: System, system: System) -> None:
                 weight[list(rows)] = theirs[name][list(rows.values())].to(weight)
             else:
                 weight.copy_(theirs[name])
+    return new_weights
 
 
 def freeze(model: Model, patterns: Sequence[str]) -> None:

@@ -66,7 +66,7 @@ def fit(task: Task, callbacks: Sequence[Callback] = ()) -> list[Record]:
 
     if len(progress.history) < settings.epochs:
         log.info("stopping early: %d epochs brought no better %s", settings.patience, settings.select_by)
-    task.model.load_state_dict(checkpoints.average(progress))
+    task.model.load_state_dict(task.model.state_dict() | checkpoints.average(progress))
     task.model.eval()
     if records:
         records.finish(progress.history)

@@ -33,7 +33,16 @@ from asrtool.training.updates import autocast, mean_losses
 
 log = logging.getLogger(__name__)
 
-SPEECH_KEYS = ("batch_seconds", "max_seconds", "dev_unit", "attention_plots", "freeze", "new_tokens")
+SPEECH_KEYS = (
+    "batch_seconds",
+    "max_seconds",
+    "dev_unit",
+    "attention_plots",
+    "freeze",
+    "new_tokens",
+    "lora",
+    "must_beat_source",
+)
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 2000  # of the distinct sentences
 
 

@@ -11,13 +11,15 @@ from asrtool.checkpoints.model_dir import System
 from asrtool.data.batches import shuffled_batches, sorted_batches
 from asrtool.models.model import Model
 from asrtool.outputs import OutputFolder
-from asrtool.scoring import error_rate
+from asrtool.scoring.rules import Rules
+from asrtool.scoring.scores import count_errors
 from asrtool.search.decoding import search
 from asrtool.search.options import DecodeConfig
 from asrtool.tensors import Padded
 from asrtool.training.checkpoints import Fingerprints, Progress, Record
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset, SpeechBatch, report_dropped
+from asrtool.training.lora import digest_frozen
 from asrtool.training.ranks import ALONE, Ranks
 from asrtool.training.splicing import Splicer, Stretches, choose_join, cut_at_words, is_time_to_cut
 from asrtool.training.task import Indices, Share, Task
@@ -43,10 +45,14 @@ class SpeechTask(Task):
         self.config, self.model, self.out, self.ranks = config, system.model, out, ranks
         self.system, self.whole_set, self.dev_set = system, train_set, dev_set
         self.train_set = train_set  # as this epoch has it: spliced, and cut into excerpts
+        # A pretrained model has its own way with punctuation, which is no error.
+        self.rules = Rules(config.train.dev_unit, normalize=bool(config.init))
         self.join = choose_join([example.utterance.text or "" for example in train_set.examples])
 
     def fingerprints(self) -> Fingerprints:
-        return self.whole_set.fingerprints("training") | self.dev_set.fingerprints("dev")
+        data = self.whole_set.fingerprints("training") | self.dev_set.fingerprints("dev")
+        # A LoRA checkpoint is of use only with the weights that it adapts.
+        return data | {"source model": digest_frozen(self.model)} if self.config.train.lora else data
 
     def start(self, saved: Progress | None) -> None:
         if self.ranks.leads:
@@ -61,13 +67,7 @@ class SpeechTask(Task):
         )
         if saved:
             self._use_cuts(saved)
-        elif self.config.init:
-            self.model.eval()
-            scores = self.evaluate(self.ranks.share(self.dev_batches()))
-            log.info(
-                "before training: dev loss %.3f, dev error %.2f%%", scores["dev_loss"], scores["dev_error"]
-            )
-        else:
+        elif not self.config.init:
             self.model.normalizer.fit(self.train_set.sample_features())
 
     def start_epoch(self, progress: Progress, share: Share) -> None:
@@ -142,5 +142,5 @@ class SpeechTask(Task):
                 hypothesis = self.system.tokenizer.decode(ranked[0].tokens if ranked else ())
                 texts.append((self.dev_set.examples[index].utterance.text or "", hypothesis))
         references, hypotheses = zip(*(pair for own in self.ranks.gather(texts) for pair in own), strict=True)
-        error = error_rate(references, hypotheses, self.config.train.dev_unit)
+        error = count_errors(references, hypotheses, self.rules).rate
         return mean_losses("dev", self.ranks.add_up(sums)) | {"dev_error": error}

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,7 +22,10 @@ from asrtool.search.decoding import search_weights
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset, select_examples
 from asrtool.training.finetune import choose_tokens, copy_weights, freeze
+from asrtool.training.lora import add_lora
+from asrtool.training.packing import pack
 from asrtool.training.ranks import ALONE, Ranks
+from asrtool.training.restyling import Restyler
 from asrtool.training.speech import SpeechTask
 
 log = logging.getLogger(__name__)
@@ -39,11 +43,6 @@ def build_task(
 ) -> SpeechTask:
     """`start` is the model that `init` names. The task's config is as the data settles it."""
     training, dev = read_data_dir(train_dir, need_text=True), read_data_dir(dev_dir, need_text=True)
-    if config.model.transducer and config.model.transducer.durations:
-        raise UserError(
-            "a transducer that predicts durations cannot be trained; give its encoder another head, "
-            "as with --set model.transducer=null --set 'model.ctc={}'"
-        )
     if start is None:
         config = _adopt_foreign_features(config, train_dir, training)
     training = with_speeds(_as_heard(train_dir, training, config, options), config.augment.speeds)
@@ -53,6 +52,7 @@ def build_task(
     # Each transcript once, however many speeds it has.
     texts = list({u.id if u.speed == 1 else without_speed(u.id): u.text or "" for u in training}.values())
     config, tokenizer = choose_tokens(config, start, texts)
+    restyle = Restyler(tokenizer, texts) if start and tokenizer is start.tokenizer else str
     torch.manual_seed(config.train.seed)
     system = System(
         config, tokenizer, Model(config.model, config.features.dim, tokenizer.vocabulary).to(device)
@@ -62,21 +62,28 @@ def build_task(
         raise UserError(
             "augment.splice needs a CTC or transducer head to find the words; add --set augment.splice=null"
         )
-    if start:
-        copy_weights(start, system)
+    new_weights = copy_weights(start, system) if start else set()
     if system.model.speller:
         system.model.speller.learn_spellings(tokenizer)
     freeze(system.model, config.train.freeze)
+    if config.train.lora:
+        add_lora(system.model, config.train.lora, new_weights)
 
     source, noise = FeatureSource(config.features, options), None
     if config.augment.noise:
-        of_noise = replace(options, channel=None)  # the choice is of the speech's channel
+        of_noise = replace(options, channel=None, track=None)  # those choices are of the speech
         noise = NoiseMixer(config.augment.noise, source.audio_config().sample_rate, of_noise)
     limit, pin = config.train.max_seconds, device.type == "cuda"
     train_set = Dataset(
-        *select_examples(training, source, system, limit), source, noise, config.augment.specaugment, pin
+        *select_examples(training, source, system, limit, restyle),
+        source,
+        noise,
+        config.augment.specaugment,
+        pin,
     )
-    dev_set = Dataset(*select_examples(dev, source, system, limit), source)
+    if start and system.model.window:
+        train_set = replace(train_set, pack=partial(pack, system=system))
+    dev_set = Dataset(*select_examples(dev, source, system, limit, restyle), source)
     return SpeechTask(config, system, train_set, dev_set, out, ranks)
 
 

@@ -88,7 +88,13 @@ def test_an_own_attention_trains_resumes_and_decodes(small_corpus, command, tmp_
 
 
 def test_init_copies_all_of_a_layer_named_embedding(own_model, small_corpus, command, tmp_path):
-    settings = [*OWN, "tokens.kind=char", "train.epochs=1", "train.freeze=subsampler"]
+    settings = [
+        *OWN,
+        "tokens.kind=char",
+        "train.epochs=1",
+        "train.freeze=subsampler",
+        "train.must_beat_source=false",
+    ]
     command("train", *small_corpus.arguments(tmp_path, *settings), "--init", own_model, "--trust-code")
     before, after = (load_model(x, trust_code=True).model for x in (own_model, tmp_path / "model"))
     assert before.vocabulary != after.vocabulary

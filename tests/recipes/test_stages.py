@@ -1,5 +1,6 @@
 """What the stages call and when. The commands are stubs here; test_demo.py runs the real ones."""
 
+import json
 import os
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def test_default_layout_and_order(stubbed):
         ["feats", f"{work}/data/train", f"{work}/feats/train", "--config", config, "--perturb"],
         ["feats", f"{work}/data/dev", f"{work}/feats/dev", *held_out],
         ["feats", f"{work}/data/test", f"{work}/feats/test", *held_out],
-        ["train", config, f"{work}/feats/train", f"{work}/feats/dev", exp, "--unit", "word", *device],
+        ["train", config, f"{work}/feats/train", f"{work}/feats/dev", exp, *device],
         ["decode", f"{exp}/model", f"{work}/feats/dev", "--out", f"{exp}/decode_dev", *trusting],
         ["decode", f"{exp}/model", f"{work}/feats/test", "--out", f"{exp}/decode_test", *trusting],
     ]
@@ -60,7 +61,7 @@ def test_values_are_literal_and_paths_start_at_the_working_directory(stubbed):
     assert stubbed.commands("prep")[0][2:] == [f"{stubbed.cwd}/a corpus", f"{work}/data", "--encoding=cp949"]
     [train] = stubbed.commands("train")
     assert train[1] == f"{stubbed.cwd}/my.v2.yaml"
-    assert train[4:] == [f"{work}/exp/my.v2", "--set", setting, "--unit", "word", "--device", "cuda"]
+    assert train[4:] == [f"{work}/exp/my.v2", "--set", setting, "--device", "cuda"]
     assert not (stubbed.cwd / "ran").exists()
 
 
@@ -193,3 +194,21 @@ def test_a_recipe_with_no_download_asks_for_the_corpus(stubbed, split_recipe):
 def test_mistakes_end_in_a_message(stubbed, arguments, message):
     assert message in stubbed.run(*arguments.split(), fails=True).stderr
     assert not stubbed.commands()
+
+
+def test_a_fine_tuned_models_source_is_decoded_and_scored_beside_it(stubbed):
+    stubbed.run("--stop-stage", 3)
+    work = stubbed.root / "work/demo"
+    exp, said = work / "exp/conformer", (work / "data/dev/text").read_text()
+    comparison = {"source": "/a source", "language": "ko", "unit": "word", "kept": "tuned"}
+    (exp / "source.json").write_text(json.dumps(comparison))
+    stubbed.run("--stage", 4, "--stop-stage", 4, "--test-sets", "dev", "--set", "decode.beam=2")
+    assert stubbed.commands()[1][1:] == [
+        *["/a source", f"{work}/feats/dev", "--out", f"{exp}/source/decode_dev"],
+        *["--language", "ko", "--device", "auto"],
+    ]
+    (exp / "source/decode_dev/text").write_text(said.replace("\n", "!\n"))
+    (exp / "decode_dev/text").write_text(said)
+    rows = stubbed.run("--stage", 5, "--test-sets", "dev").stdout.splitlines()[2:]
+    cells = [[cell.strip() for cell in row.split("|")[1:3]] for row in rows]
+    assert cells == [["dev (source)", "0.00"], ["dev (tuned)", "0.00"]]

@@ -123,7 +123,12 @@ def test_a_model_knows_its_utterances_under_other_names_and_tells_nothing(
     assert set((model / "training_utterances.txt").read_text()) <= set("0123456789abcdef\n")
 
     tuned = small_corpus.fit(
-        tmp_path / "tuned", ONCE, "train.new_tokens=true", train=small_corpus.dev, init=model
+        tmp_path / "tuned",
+        ONCE,
+        "train.new_tokens=true",
+        "train.must_beat_source=false",
+        train=small_corpus.dev,
+        init=model,
     )
     assert len(trained_on(tuned, [*read_data_dir(renamed), *read_data_dir(small_corpus.dev)])) == 4 + 7
 

@@ -4,9 +4,14 @@ augment:
   specaugment: {frequency_masks: 2, frequency_width: 0.15, time_masks: 2, time_width: 0.05}
 train:
   epochs: 5
-  batch_seconds: 60
-  # The lower half knows sounds, and batch norms their statistics, better than a small corpus can teach.
-  freeze: [subsampler, encoder.input, "encoder.blocks.[0-9]", "encoder.blocks.1[01]", "*.inner.norm"]
-  optimizer: {kind: adamw, lr: 2e-5}
+  batch_seconds: 30
+  lora: {rank: 16, alpha: 32}
+  optimizer: {kind: adamw, lr: 2e-4}
   schedule: {kind: cosine, warmup: 0.1}
+  clip: 1
+  select_by: dev_error
   average: 1
+by_corpus:
+  hours > 2: {train.accumulate: 4}
+  # Enough to train the weights themselves. Batch norms keep their statistics.
+  hours > 20: {train.lora: null, train.freeze: [subsampler, "*.inner.norm"], train.optimizer.lr: 2.0e-5}

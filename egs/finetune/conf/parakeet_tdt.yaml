@@ -1,13 +1,17 @@
-# 25 European languages. Its duration head cannot be trained, so the encoder gets a CTC head and new tokens.
+# 25 European languages, with case and punctuation. The transducer keeps its tokens and its durations.
 init: nvidia/parakeet-tdt-0.6b-v3
-tokens: {kind: unigram, size: 500}
-model: {transducer: null, ctc: {}}
 augment:
   specaugment: {frequency_masks: 2, frequency_width: 0.15, time_masks: 2, time_width: 0.05}
 train:
-  epochs: 10
-  batch_seconds: 60
-  freeze: [subsampler, encoder.input, "encoder.blocks.[0-9]", "encoder.blocks.1[01]", "*.inner.norm"]
-  optimizer: {kind: adamw, lr: 5e-5, lr_factors: {ctc: 1000}}
+  epochs: 5
+  batch_seconds: 30
+  lora: {rank: 16, alpha: 32}
+  optimizer: {kind: adamw, lr: 2e-4}
   schedule: {kind: cosine, warmup: 0.1}
+  clip: 1
+  select_by: dev_error
   average: 1
+by_corpus:
+  hours > 2: {train.accumulate: 4}
+  # Enough to train the weights themselves. Batch norms keep their statistics.
+  hours > 20: {train.lora: null, train.freeze: [subsampler, "*.inner.norm"], train.optimizer.lr: 2.0e-5}

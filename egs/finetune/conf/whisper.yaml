@@ -1,17 +1,21 @@
-# Small enough for a CPU. For another language: --set decode.language=ko
+# About 100 languages, and small enough for a CPU. For another language: --set decode.language=ko
 init: openai/whisper-tiny
-model:
-  # Whisper pads every clip to 30 s. Without that, short clips train and decode many times faster.
-  subsampler: {window: null}
 decode: {language: en}
 augment:
-  specaugment: {frequency_masks: 2, frequency_width: 0.15, time_masks: 2, time_width: 0.05}
+  # Clips are joined to fill Whisper's 30 s window, so a mask in time must be a small share of it.
+  specaugment: {frequency_masks: 2, frequency_width: 0.1, time_masks: 4, time_width: 0.01}
 train:
   epochs: 3
-  batch_seconds: 40
+  batch_seconds: 30
   max_seconds: 29.9
-  freeze: [decoder.embedding]
-  optimizer: {kind: adamw, lr: 2e-4}
+  lora: {rank: 16, alpha: 32}
+  optimizer: {kind: adamw, lr: 5e-4}
   schedule: {kind: linear, warmup: 0.1}
+  clip: 1
+  select_by: dev_error
   average: 1
   attention_plots: 0
+by_corpus:
+  hours > 2: {train.batch_seconds: 120}
+  hours > 20: {train.lora: null, train.freeze: [decoder.embedding], train.optimizer.lr: 3.0e-5}
+  characters > 150: {train.dev_unit: char} # Chinese, Japanese or Korean
