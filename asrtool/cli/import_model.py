@@ -18,7 +18,7 @@ def import_model(
     trust_code: TrustCode = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a Parakeet, Whisper or ESPnet2 model as an ordinary model directory."""
+    """Write a pretrained model as an ordinary model directory."""
     from asrtool.checkpoints.model_dir import MODEL_FILES, OWN_LM, TUNED, save_system
     from asrtool.checkpoints.sources import files_of, load_model, locate
     from asrtool.data.digests import TRAINED_ON

@@ -8,7 +8,11 @@ from asrtool.text.tokens import SPACE, WORD_START, Tokenizer
 
 def token_texts(tokenizer: Tokenizer) -> list[str]:
     """What each token writes, spaces included. Part of a character is written as surrogate escapes."""
-    pieces = tokenizer.pieces
+    # An imported model's control tokens, such as <|nospeech|>, write nothing.
+    pieces = [
+        "" if piece.startswith("<|") and not tokenizer.decode([index]) else piece
+        for index, piece in enumerate(tokenizer.pieces)
+    ]
     # Byte-level BPE writes the bytes that do not print as U+0100 onwards, and so a space as Ġ.
     if "Ġ" in pieces and not tokenizer.decode([pieces.index("Ġ")]):
         hidden = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]

@@ -12,6 +12,7 @@ from asrtool.checkpoints.sources import files_of, load_model
 from asrtool.config import read_yaml
 from asrtool.data.tables import read_table
 from asrtool.features.spectral import compute_features
+from asrtool.lm.token_texts import token_texts
 from asrtool.search.decoding import DecodeConfig, search
 from asrtool.tensors import pad
 from tests.pretrained.sources import TOKENS, WAVEFORM_SAMPLES, audio
@@ -218,6 +219,21 @@ def test_the_real_espnet_model_gives_espnets_transcripts(real_data):
     ]
     ours = Recognizer.load(real_data / "espnet-an4", precision="fp32").transcribe(paths)
     assert sum(a.text == b for a, b in zip(ours, theirs.values(), strict=True)) >= 128
+
+
+@pytest.mark.parametrize("with_lm", [False, True])
+def test_granites_token_for_no_speech_is_not_text(with_lm, checkpoint, tmp_path):
+    def never_speaks(_, weights):
+        weights["encoder.out.bias"][8] = 12
+
+    arpa = tmp_path / "words.arpa"
+    unigrams = "".join(f"-0.7\t{word}\n" for word in ("<s>", "</s>", "<unk>", "a", "bed"))
+    arpa.write_text(f"\\data\\\nngram 1=5\n\n\\1-grams:\n{unigrams}\n\\end\\\n")
+    options = {"lm": arpa, "lm_weight": 1} if with_lm else {}
+    recognizer = Recognizer.load(checkpoint("granite", never_speaks))
+    heard = recognizer.transcribe(audio(), vad=False, word_times=True, **options)
+    assert (heard.text, heard.words or ()) == ("", ())
+    assert token_texts(recognizer.system.tokenizer)[8] == ""
 
 
 def test_a_beam_option_turns_a_greedy_default_into_beam_search(checkpoint):

@@ -8,11 +8,19 @@ from asrtool.data.tables import read_table
 pytestmark = pytest.mark.pretrained
 
 
-@pytest.mark.parametrize("name", ["parakeet-ctc-0.6b", "parakeet-tdt-0.6b-v3"])
-def test_parakeet_gives_transformers_transcripts(name, real_data):
-    theirs = read_table(real_data / f"hypotheses/test-other-50.{name}.hyp")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "nvidia/parakeet-ctc-0.6b",
+        "nvidia/parakeet-tdt-0.6b-v3",
+        "ibm-granite/granite-speech-5.0-470m-turboctc",
+        "facebook/wav2vec2-base-960h",
+    ],
+)
+def test_a_model_gives_transformers_transcripts(name, real_data):
+    theirs = read_table(real_data / f"hypotheses/test-other-50.{name.split('/')[1]}.hyp")
     paths = sorted(real_data.glob("LibriSpeech/test-other/*/*/*.flac"))
-    ours = Recognizer.load(f"nvidia/{name}", precision="fp32").transcribe(paths)
+    ours = Recognizer.load(name, precision="fp32").transcribe(paths)
     differing = [
         path.stem for path, found in zip(paths, ours, strict=True) if found.text != theirs[path.stem]
     ]

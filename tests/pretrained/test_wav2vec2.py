@@ -1,7 +1,11 @@
 """What is particular to the wav2vec2 family: its letters, its older files, and checkpoints without a head."""
 
+import json
+from pathlib import Path
+
 import pytest
 import safetensors.torch
+import soundfile
 import torch
 from torch.testing import assert_close
 
@@ -9,6 +13,7 @@ from asrtool import Recognizer, UserError
 from asrtool.checkpoints.model_dir import save_system
 from asrtool.checkpoints.sources import load_model
 from asrtool.tensors import Padded
+from tests.pretrained.sources import audio
 from tests.tiny import BINS, random_frames, tiny_model
 
 
@@ -53,6 +58,25 @@ def test_a_checkpoint_without_a_head_opens_only_for_training(checkpoint):
     with pytest.raises(UserError, match="fine-tune it first"):
         Recognizer.load(folder)
     assert load_model(folder, need_head=False).headless
+
+
+def test_the_recipes_config_trains_a_head_for_such_a_checkpoint(checkpoint, command, tmp_path):
+    source, data = checkpoint("wav2vec2_xls_r", pretrained_only), tmp_path / "data"
+    data.mkdir()
+    soundfile.write(data / "a.wav", audio(), 16000)
+    (data / "wav.scp").write_text(f"u1 {data}/a.wav\nu2 {data}/a.wav\n")
+    (data / "text").write_text("u1 où es\nu2 où es\n")
+    config = Path(__file__).parents[2] / "egs/finetune/conf/wav2vec2.yaml"
+    overrides = ["train.epochs=4", "train.optimizer.lr=0.01", "train.precision=fp32", "decode.vad=false"]
+    settings = [word for override in overrides for word in ("--set", override)]
+    command("train", config, data, data, tmp_path / "exp", "--init", source, *settings)
+
+    tuned = load_model(tmp_path / "exp/model")
+    assert tuned.tokenizer.decode(tuned.tokenizer.encode("où es")) == "où es"
+    untouched = load_model(source, need_head=False).model.subsampler
+    assert_close(tuned.model.subsampler.state_dict(), untouched.state_dict())
+    epochs = [json.loads(line) for line in (tmp_path / "exp/log.jsonl").read_text().splitlines()]
+    assert epochs[-1]["dev_loss"] < 0.8 * epochs[0]["dev_loss"]
 
 
 def test_augmentation_gets_the_front_ends_frames_and_never_samples():
