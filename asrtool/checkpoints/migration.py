@@ -19,4 +19,9 @@ def migrate(stored: Settings) -> Settings:
             # Only Whisper had a prompt. It ends in the token after Whisper's token for no speech.
             prompt.setdefault("never_from", end + 1)
             prompt.setdefault("no_speech", last - 1)
+            prompt.setdefault("previous", last - 2)
+            prompt.setdefault("translate", last - 5 if prompt.get("languages") else None)
+            # Without its window a model has been fine-tuned, and the release did that without timestamps.
+            has_window = settings["model"].get("subsampler", {}).get("window")
+            prompt.setdefault("timestamps", last + 1 if has_window else None)
     return settings

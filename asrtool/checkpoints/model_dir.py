@@ -49,8 +49,11 @@ class System:
 
     def targets(self, text: str) -> list[int]:
         """The tokens that the model learns to write for a transcript."""
-        prompt = self.model.decoder.prompt if self.model.decoder else None
-        return [*(prompt.tokens(self.config.decode.language) if prompt else ()), *self.tokenizer.encode(text)]
+        prompt, decode = self.model.decoder.prompt if self.model.decoder else None, self.config.decode
+        return [
+            *(prompt.tokens(decode.language, decode.task) if prompt else ()),
+            *self.tokenizer.encode(text),
+        ]
 
 
 def save_system(

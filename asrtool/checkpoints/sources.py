@@ -26,7 +26,6 @@ OTHER_FORMATS = {
     "model.bin": "in CTranslate2's format",
     "*.bin": "weights alone",
 }
-HUB_FILES = ["*.json", "model.safetensors", "model-*.safetensors"]
 
 
 def locate(model: str | os.PathLike[str]) -> Path:
@@ -37,7 +36,7 @@ def locate(model: str | os.PathLike[str]) -> Path:
         return path
     from asrtool.checkpoints.hub import download
 
-    return download(str(model), HUB_FILES)
+    return download(str(model))
 
 
 def load_model(model: str | os.PathLike[str], trust_code: bool = False, need_head: bool = True) -> System:

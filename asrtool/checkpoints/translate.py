@@ -75,8 +75,6 @@ class Renaming:
         read = read_pickled_weights if paths[0].suffix == ".bin" else load_weights
         return cls({name: tensor for path in paths for name, tensor in read(path).items()})
 
-    of_safetensors = of_folder
-
     def tensor(self, ours: str, theirs: str) -> None:
         self.ours[ours] = self.theirs.pop(theirs)
 

@@ -80,6 +80,12 @@ def decode(
         typer.Option("--vad/--no-vad", help="Leave out audio in which no speech is detected. [default: on]"),
     ] = None,
     language: Language = None,
+    task: Annotated[
+        str | None, typer.Option(help="For Whisper: transcribe, or translate into English.")
+    ] = None,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For Whisper: text whose names and style it follows.")
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option(
@@ -145,6 +151,8 @@ def decode(
         piece_seconds=piece_seconds,
         vad=vad,
         language=language,
+        task=task,
+        prompt=prompt,
         word_times=format != "text",
     )
     utterances = read_inputs(inputs, engine.reader.config, channel)

@@ -17,10 +17,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrtool.checkpoints.model_dir import System
+from asrtool.inference.engine import Encoded, Engine
 from asrtool.inference.segmenting import Cut
 from asrtool.inference.transcript import Piece, Transcript, Word, spread
-from asrtool.inference.word_times import align_tokens, even_spans, head_frames, time_words
+from asrtool.inference.word_times import (
+    TokenAligner,
+    audible_frames,
+    even_spans,
+    head_frames,
+    time_words,
+    token_aligner,
+)
 from asrtool.search.alignment import BestPath, TokenSpan
 from asrtool.search.ctc import greedy_ctc
 from asrtool.search.transducer import greedy_transducer
@@ -60,7 +67,8 @@ class _Verdict(NamedTuple):
 
 
 class Aligner:
-    def __init__(self, system: System) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, system = engine, engine.system
         self.system, self.model, self.speller = system, system.model, Speller(system.tokenizer)
         self.spell = cache(self.speller.spell)
         self.allowance = SHARE_OF_GUESS * math.log(system.tokenizer.vocabulary.size)
@@ -72,8 +80,9 @@ class Aligner:
         with SpooledTemporaryFile(IN_MEMORY_BYTES) as waiting:
             for cut, encoded in pieces:
                 frames = head_frames(self.model, encoded)
-                cuts.append(cut)
-                heard.append(self._hear(encoded, frames))
+                said, language = self._hear(cut, encoded, frames)
+                cuts.append(replace(cut, language=language))
+                heard.append(split_words(said))
                 np.save(waiting, frames.float().cpu().numpy())
             if not cuts:
                 return _summarize([[_unscored(Passage(words, [], False, 1))] * bool(words)], text, seconds)
@@ -84,12 +93,16 @@ class Aligner:
                 verdicts.append(self._align_piece(passages, frames, cut, text.isupper()))
         return _summarize(verdicts, text, seconds)
 
-    def _hear(self, encoded: Padded, frames: Tensor) -> list[str]:
-        if self.model.transducer and not self.model.ctc:
-            (best,) = greedy_transducer(encoded, self.model.transducer, encoded.lengths)
-        else:
+    def _hear(self, cut: Cut, encoded: Padded, frames: Tensor) -> tuple[str, str | None]:
+        """The text, and its language if the model detects one."""
+        if self.model.ctc:
             (best,) = greedy_ctc(Padded(frames[None], encoded.lengths.cpu()), self.model.vocabulary.blank)
-        return split_words(self.system.tokenizer.decode(best.tokens))
+        elif self.model.transducer:
+            (best,) = greedy_transducer(encoded, self.model.transducer, encoded.lengths)
+        else:  # a decoder needs the engine's checks for loops and for speech that it passes over
+            (found,) = self.engine.search(Encoded([cut], [encoded]))
+            return found.text, found.language or cut.language
+        return self.system.tokenizer.decode(best.tokens), None
 
     def _align_piece(
         self, passages: list[Passage], frames: Tensor, cut: Cut, capitals: bool
@@ -97,14 +110,16 @@ class Aligner:
         """Speech that is unwritten is aligned as it was heard, so that it draws no written word to itself."""
         # To a model that knows both cases, a text all in capitals would look like abbreviations.
         written = [[self.spell(fold_case(w) if capitals else w).text for w in p.written] for p in passages]
-        verdicts, path = self._judge(passages, written, frames, cut.seconds)
+        align = token_aligner(self.system, frames, cut.seconds, cut.language)
+        verdicts, path = self._judge(passages, written, align, cut.seconds)
         shown = [v.passage.written if v.spoken else v.passage.heard for v in verdicts]
         spellings = [
             w
             for v, own in zip(verdicts, written, strict=True)
             for w in (own if v.spoken else v.passage.heard)
         ]
-        timed = iter(self._time(list(chain(*shown)), spellings, path, len(frames), cut.seconds))
+        audible = audible_frames(self.system, frames, cut.seconds)
+        timed = iter(self._time(list(chain(*shown)), spellings, path, audible, cut.seconds))
         verdicts = [
             v._replace(words=list(islice(timed, len(own)))) for v, own in zip(verdicts, shown, strict=True)
         ]
@@ -112,17 +127,17 @@ class Aligner:
         return [_placed(self._estimate_if_unspelt(verdict, whole), cut) for verdict in verdicts]
 
     def _judge(
-        self, passages: list[Passage], written: list[list[str]], frames: Tensor, seconds: float
+        self, passages: list[Passage], written: list[list[str]], align: TokenAligner, seconds: float
     ) -> tuple[list[_Verdict], BestPath | None]:
         """Try the `written` spellings in each gap in turn. The path is that of the readings which stand."""
         reading = [spelt if p.agree else p.heard for p, spelt in zip(passages, written, strict=True)]
-        path, verdicts = align_tokens(self.model, frames, self._encode(chain(*reading))), []
+        path, verdicts = align(self._encode(chain(*reading))), []
         for index, (passage, spelt) in enumerate(zip(passages, written, strict=True)):
             verdict = _Verdict(passage, True, 0) if passage.agree else _unscored(passage)
             letters = sum(map(len, spelt))
             if not passage.agree and letters <= FASTEST * seconds and self._can_spell(passage.written):
                 other = [*reading[:index], spelt, *reading[index + 1 :]]
-                rival = align_tokens(self.model, frames, self._encode(chain(*other)))
+                rival = align(self._encode(chain(*other)))
                 first, stop = (len(self._encode(chain(*other[:n]))) for n in (index, index + 1))
                 # A transducer can write a whole sentence in one frame, from its knowledge of the language.
                 if rival and letters <= FASTEST * self._seconds(rival.spans[first:stop]):

@@ -36,7 +36,7 @@ def read_script(path: Path) -> str:
 
 def check_aligns(system: System) -> None:
     if not can_time_words(system.model):
-        raise UserError("this model has no CTC or transducer head, so it cannot align; use one that has")
+        raise UserError("this model cannot align; use Whisper, or one with a CTC or transducer head")
 
 
 def align_one(engine: Engine, item: Input, text: str) -> Transcript:
@@ -95,7 +95,7 @@ def _align_each(
 ) -> Iterator[tuple[int, Alignment | UserError]]:
     """Each input's place and result, as it is ready. Those that cannot be opened come first."""
     check_aligns(engine.system)
-    plan, aligner = engine.plan(inputs), Aligner(engine.system)
+    plan, aligner = engine.plan(inputs), Aligner(engine)
     yield from plan.faults.items()
     for batch in plan.batches:
         cut = zip(batch.values(), engine.cut(list(batch.values())), strict=True)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from asrtool.audio.faults import NoTemporarySpace
 from asrtool.checkpoints.model_dir import System
 from asrtool.data.batches import sorted_batches
 from asrtool.data.parallel import try_each
@@ -22,8 +23,10 @@ from asrtool.errors import UserError, is_out_of_memory
 from asrtool.features.pauses import Span
 from asrtool.features.source import FeatureSource
 from asrtool.features.spectral import AudioFeaturesConfig, compute_batch
-from asrtool.inference.hallucinations import is_invented, without_loops
+from asrtool.inference.coverage import split_at_missed_speech
+from asrtool.inference.hallucinations import POOR_SCORE, is_invented, without_loops
 from asrtool.inference.inputs import Input, Source, measure, open_sources
+from asrtool.inference.language import expected_languages, with_one_language
 from asrtool.inference.options import DecodeOptions
 from asrtool.inference.segmenting import SURE_SPEECH, Cut, Segmenter
 from asrtool.inference.transcript import Piece, Transcript, join_transcripts
@@ -32,11 +35,14 @@ from asrtool.models.model import Model
 from asrtool.search.beam import Hypothesis
 from asrtool.search.decoding import search
 from asrtool.search.fusion import Fusion
+from asrtool.search.prompted import Hints, plainer_options
 from asrtool.tensors import Padded, pad, round_up
 
 log = logging.getLogger(__name__)
 
 LEAST_RETRY_SECONDS = 3.0  # a piece that loops is cut up and tried again, if it is as long as this
+MOST_SPLITS = 2  # of a piece, and then of its parts
+LEAST_GAIN_BYTES = 8  # of text, by which the parts of a piece show that speech had been passed over
 
 Result = Transcript | UserError
 
@@ -57,9 +63,11 @@ class Encoded(NamedTuple):
     cuts: Sequence[Cut]
     outputs: list[Padded]  # [B, T, D] of the model's encoder, and then of the rest of its ensemble
 
-    def row(self, index: int) -> Padded:
-        values, lengths = self.outputs[0]
-        return Padded(values[index, None], lengths[index, None])
+    def only(self, row: int) -> "Encoded":
+        """A batch of one."""
+        return Encoded(
+            [self.cuts[row]], [Padded(x[row, None], lengths[row, None]) for x, lengths in self.outputs]
+        )
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,10 @@ class Engine:
                 raise sources
             first = sources[0]
             cuts = [Cut(first, Span(0, first.frames))] if first in whole else segmenter.cut(sources)
-            return Segmentation(first.frames * first.frame_seconds, list(filter(self._gives_frames, cuts)))
+            cuts = list(filter(self._gives_frames, cuts))
+            if not self.options.language:
+                cuts = with_one_language(self.system.model, cuts)
+            return Segmentation(first.frames * first.frame_seconds, cuts)
 
         return list(try_each(cut_one, opened, workers=1))  # the detector has torch's cores
 
@@ -136,28 +147,13 @@ class Engine:
         size = max(int(self.options.batch_seconds / longest), 1)
         for first in range(0, len(cuts), size):
             encoded = self.encode(cuts[first : first + size])
-            yield from ((cut, encoded.row(index)) for index, cut in enumerate(encoded.cuts))
+            yield from ((cut, encoded.only(index).outputs[0]) for index, cut in enumerate(encoded.cuts))
 
     @torch.inference_mode()
-    def search(self, encoded: Encoded, retry: bool = True) -> list[Transcript]:
+    def search(self, encoded: Encoded, splits: int = MOST_SPLITS) -> list[Transcript]:
         """Each cut's transcript, with times from the start of the cut. None has a loop or invented text."""
-        (own, *others), transcripts = encoded.outputs, []
-        lists = search(self.system.model, own, self.options, self.fusion, others)
-        for row, (cut, found) in enumerate(zip(encoded.cuts, lists, strict=True)):
-            forced = self.options.min_length_ratio > 0  # such a length may fit nothing, or only a loop
-            # A beam drops each hypothesis whose score is not finite.
-            _check_finite(found[0].score if found else 0 if forced else math.nan)
-            kept = found if forced else [without_loops(h, self.system.tokenizer, cut.seconds) for h in found]
-            loops = kept[:1] != found[:1]
-            if loops and retry and cut.seconds >= LEAST_RETRY_SECONDS:
-                transcripts.append(self._retry_in_parts(cut))
-            elif found and self._is_invented(found[0], loops, encoded, row):
-                transcripts.append(
-                    Transcript("", (("", 0.0),), cut.seconds, False, nonspeech_seconds=cut.seconds)
-                )
-            else:
-                transcripts.append(self._transcript(kept, encoded, row))
-        return transcripts
+        lists = self._search(encoded, self.options)
+        return [self._settle(found, encoded.only(row), splits) for row, found in enumerate(lists)]
 
     def join(self, segmentation: Segmentation | UserError, heard: Mapping[Cut, Result]) -> Result:
         """An input's transcript from those of its cuts."""
@@ -197,6 +193,8 @@ class Engine:
         """A batch that fails is done in halves, until it fits in memory or the faulty cut is alone."""
         try:
             return list(self.search(self.encode(cuts)))
+        except NoTemporarySpace:  # it is no fault of these inputs
+            raise
         except UserError as error:
             cause = str(error)
         except (RuntimeError, MemoryError) as error:
@@ -214,34 +212,87 @@ class Engine:
         half = len(cuts) // 2
         return self.decode(cuts[:half]) + self.decode(cuts[half:]) if half else [UserError(cause)]
 
-    def _retry_in_parts(self, cut: Cut) -> Transcript:
-        """A loop takes the place of all that is said after it, which shorter pieces can bring back."""
-        halving = replace(self.segmenter, whole=cut.frames // 2, piece=cut.frames // 2)
-        cuts = list(filter(self._gives_frames, halving.cut([cut.as_source()])))
-        heard = self.search(self.encode(cuts), retry=False) if cuts else []
+    def _search(self, encoded: Encoded, options: DecodeOptions) -> list[list[Hypothesis]]:
+        (own, *others), context = (
+            encoded.outputs,
+            self.system.tokenizer.encode(options.prompt) if options.prompt else (),
+        )
+        hints = Hints(context, expected_languages(encoded.cuts), [cut.seconds for cut in encoded.cuts])
+        lists = search(self.system.model, own, options, self.fusion, others, hints)
+        for found in lists:  # a beam drops each hypothesis whose score is not finite
+            _check_finite(found[0].score if found else 0 if options.min_length_ratio else math.nan)
+        return lists
+
+    def _settle(self, found: list[Hypothesis], one: Encoded, splits: int) -> Transcript:
+        """One cut's transcript. Where the search went wrong, it is tried in another way, or on parts."""
+        (cut,), (kept, loops) = one.cuts, self._without_loops(found, one)
+        if not found:
+            return self._transcript(kept, one)
+        if loops and splits == MOST_SPLITS and cut.seconds >= LEAST_RETRY_SECONDS:
+            # A loop takes the place of all that is said after it, which shorter pieces can bring back.
+            halving = replace(self.segmenter, whole=cut.frames // 2, piece=cut.frames // 2)
+            return self._in_parts(cut, halving.cut([cut.as_source()]), kept[0], splits)
+        if self._is_invented(found[0], loops, one):
+            return Transcript("", (("", 0.0),), cut.seconds, False, nonspeech_seconds=cut.seconds)
+        if loops or self._mean_score(found[0]) < POOR_SCORE:
+            kept = self._fall_back(kept, loops, one)
+        whole = self._transcript(kept, one)
+        if splits and kept[0].segments and cut.speech >= SURE_SPEECH and not self.options.min_length_ratio:
+            parts = split_at_missed_speech(cut, kept[0].segments, self.system.encoder_frame_seconds)
+            joined = self._in_parts(cut, parts, kept[0], splits)
+            if len(joined.text.encode()) >= len(whole.text.encode()) + LEAST_GAIN_BYTES:
+                return joined
+        return whole
+
+    def _without_loops(self, found: list[Hypothesis], one: Encoded) -> tuple[list[Hypothesis], bool]:
+        """And whether the best one looped."""
+        if self.options.min_length_ratio:  # such a length may fit nothing but a loop
+            return found, False
+        kept = [without_loops(each, self.system.tokenizer, one.cuts[0].seconds) for each in found]
+        return kept, kept[:1] != found[:1]
+
+    def _fall_back(self, kept: list[Hypothesis], loops: bool, one: Encoded) -> list[Hypothesis]:
+        """A plainer search's result, if that is better. Nothing is drawn at random, so runs agree."""
+        if not (options := plainer_options(self.system.model, self.options)):
+            return kept
+        other, other_loops = self._without_loops(self._search(one, options)[0], one)
+        if other and not other_loops and (loops or self._mean_score(other[0]) > self._mean_score(kept[0])):
+            return other
+        return kept
+
+    def _in_parts(self, cut: Cut, parts: list[Cut], best: Hypothesis, splits: int) -> Transcript:
+        """`parts` are cuts of `cut.as_source()`. They expect the language of the whole."""
+        cuts = [replace(part, language=best.language) for part in parts if self._gives_frames(part)]
+        heard = self.search(self.encode(cuts), splits - 1) if cuts else []
         return self._join(dict(zip(cuts, heard, strict=True)), cut.seconds)
 
-    def _is_invented(self, best: Hypothesis, loops: bool, encoded: Encoded, row: int) -> bool:
-        speech, is_mean = encoded.cuts[row].speech, self.options.per_token and self.options.search == "beam"
+    def _mean_score(self, best: Hypothesis) -> float:
+        is_mean = self.options.per_token and self.options.search == "beam"
+        return best.score if is_mean else best.score / max(len(best.tokens), 1)
+
+    def _is_invented(self, best: Hypothesis, loops: bool, one: Encoded) -> bool:
+        speech = one.cuts[0].speech
         if loops:  # its score is no evidence, since a model is sure of each round after the first
             return speech < SURE_SPEECH
-        mean_score = best.score if is_mean else best.score / max(len(best.tokens), 1)
-        return self.options.vad and is_invented(self.system.model, encoded.row(row), speech, mean_score)
+        return self.options.vad and is_invented(
+            self.system.model, one.outputs[0], speech, self._mean_score(best)
+        )
 
     def _join(self, heard: Mapping[Cut, Transcript], seconds: float) -> Transcript:
         parts = [cut.place(part) for cut, part in heard.items()]
         return join_transcripts(parts, seconds, self.options.nbest, self._times_words)
 
-    def _transcript(self, hypotheses: list[Hypothesis], encoded: Encoded, row: int) -> Transcript:
+    def _transcript(self, hypotheses: list[Hypothesis], one: Encoded) -> Transcript:
         nbest = tuple((self.system.tokenizer.decode(h.tokens), h.score) for h in hypotheses)
-        text, seconds = nbest[0][0] if nbest else "", encoded.cuts[row].seconds
+        text, seconds = nbest[0][0] if nbest else "", one.cuts[0].seconds
         truncated = hypotheses[0].truncated if hypotheses else True
         if not text:
             return Transcript(text, nbest, seconds, truncated)
         words = None
         if self._times_words:
-            words = time_hypothesis(self.system, encoded.row(row), hypotheses[0], seconds)
-        return Transcript(text, nbest, seconds, truncated, (Piece(text, 0, seconds),), words)
+            words = time_hypothesis(self.system, one.outputs[0], hypotheses[0], seconds, self.options.task)
+        pieces = (Piece(text, 0, seconds),)
+        return Transcript(text, nbest, seconds, truncated, pieces, words, language=hypotheses[0].language)
 
 
 def _check_finite(value: float) -> None:

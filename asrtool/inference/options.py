@@ -13,7 +13,16 @@ from asrtool.errors import UserError
 from asrtool.search.hotword_lists import hotword_phrases
 from asrtool.search.options import DecodeConfig
 
-GREEDY_SETTINGS = ("max_length_ratio", "batch_seconds", "piece_seconds", "vad", "language")
+GREEDY_SETTINGS = (
+    "max_length_ratio",
+    "batch_seconds",
+    "piece_seconds",
+    "vad",
+    "language",
+    "task",
+    "prompt",
+    "timestamps",
+)
 BEAM_OPTIONS = {"beam", "ctc_weight", "nbest", "penalty", "min_length_ratio"}  # any of them asks for a beam
 
 Location = str | os.PathLike[str]

@@ -38,6 +38,7 @@ class Cut:
     source: Source
     span: Span
     speech: float = 1  # the probability of speech, where that is highest
+    language: str | None = None  # its recording's, for a model that must be told one
 
     @property
     def frames(self) -> int:

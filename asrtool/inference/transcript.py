@@ -1,6 +1,7 @@
 """What recognition gives: text, and when it was said. Times are seconds from the start of the recording."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -43,6 +44,7 @@ class Transcript:
     unspoken: tuple[Piece, ...] = ()
     unwritten: tuple[Piece, ...] = ()
     nonspeech_seconds: float = 0  # of the audio, left out because nobody speaks in it
+    language: str | None = None  # of most of the speech, if the model detects one or was told it
 
     def __str__(self) -> str:
         return self.text
@@ -74,6 +76,9 @@ def join_transcripts(parts: Sequence[Transcript], seconds: float, nbest: int, ti
     for part in parts:
         choices = ((_spaced(a, b), first + second) for a, first in ranked for b, second in part.nbest)
         ranked = heapq.nlargest(nbest, choices, key=lambda choice: choice[1])
+    spoken: dict[str | None, float] = defaultdict(float)
+    for part in parts:
+        spoken[part.language] += part.seconds if part.text else 0
     return Transcript(
         _spaced(*(part.text for part in parts)),
         tuple(ranked),
@@ -84,6 +89,7 @@ def join_transcripts(parts: Sequence[Transcript], seconds: float, nbest: int, ti
         nonspeech_seconds=round(
             max(seconds - sum(part.seconds - part.nonspeech_seconds for part in parts), 0), 3
         ),
+        language=max(spoken, key=spoken.__getitem__, default=None),
     )
 
 

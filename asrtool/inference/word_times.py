@@ -1,6 +1,8 @@
-"""Word times and confidences, from aligning a text's tokens with the CTC or transducer head."""
+"""Word times and confidences, from aligning a text's tokens with a model's frames."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 
 import torch
@@ -9,38 +11,59 @@ from torch import Tensor
 from asrtool.checkpoints.model_dir import System
 from asrtool.inference.transcript import Word, spread
 from asrtool.models.model import Model
+from asrtool.models.prompt import Task
 from asrtool.models.transducer import TransducerHead
 from asrtool.search.alignment import BestPath, TokenSpan, align_ctc, align_transducer
+from asrtool.search.attention_alignment import align_by_attention
 from asrtool.search.beam import Hypothesis
+from asrtool.search.prompted import prompt_of, prompted_decoder
 from asrtool.tensors import Padded
 from asrtool.text.scripts import split_words
 from asrtool.text.tokens import Tokenizer
 
+TokenAligner = Callable[[Sequence[int]], BestPath | None]  # None when the frames are too few for the tokens
+
 
 def can_time_words(model: Model) -> bool:
-    return bool(model.ctc or model.transducer)
+    return bool(model.ctc or model.transducer or prompted_decoder(model))
 
 
 def time_hypothesis(
-    system: System, encoded: Padded, hypothesis: Hypothesis, seconds: float
+    system: System, encoded: Padded, hypothesis: Hypothesis, seconds: float, task: Task = "transcribe"
 ) -> tuple[Word, ...]:
     """The words that a search found in a batch of one."""
     tokens, frames = hypothesis.tokens, head_frames(system.model, encoded)
-    path = align_tokens(system.model, frames, tokens)
-    spans = path.spans if path else even_spans(len(tokens), len(frames))
+    path = token_aligner(system, frames, seconds, hypothesis.language, task)(tokens)
+    spans = path.spans if path else even_spans(len(tokens), audible_frames(system, frames, seconds))
     return time_words(system, *group_tokens(system.tokenizer, tokens), tokens, spans, seconds)
 
 
 def head_frames(model: Model, encoded: Padded) -> Tensor:
-    """For a batch of one: CTC's log-probabilities [T, V], or else the transducer's projection [T, J]."""
+    """Of a batch of one: CTC's log-probabilities [T, V], a transducer's projection, or the encoder's."""
     if model.ctc:
         return model.ctc(encoded).values[0, : encoded.lengths[0]].cpu()
-    assert model.transducer
-    return model.transducer.project(encoded)[0, : encoded.lengths[0]]
+    values = model.transducer.project(encoded) if model.transducer else encoded.values
+    return values[0, : encoded.lengths[0]]
+
+
+def audible_frames(system: System, frames: Tensor, seconds: float) -> int:
+    """How many are left without those that fill a model's window."""
+    return min(len(frames), math.ceil(seconds / system.encoder_frame_seconds))
+
+
+def token_aligner(
+    system: System, frames: Tensor, seconds: float, language: str | None, task: Task = "transcribe"
+) -> TokenAligner:
+    """For one piece's `head_frames`. The language and the task are for a decoder that is told them."""
+    model = system.model
+    if model.ctc or model.transducer or not (decoder := prompted_decoder(model)):
+        return partial(align_tokens, model, frames)
+    prompt = prompt_of(model).tokens(language or system.config.decode.language, task)
+    return partial(align_by_attention, decoder, frames, audible_frames(system, frames, seconds), prompt)
 
 
 def align_tokens(model: Model, frames: Tensor, tokens: Sequence[int]) -> BestPath | None:
-    """Where the tokens fall on `head_frames`. None when those are too few."""
+    """By the CTC or the transducer head."""
     if model.ctc:
         return align_ctc(frames.numpy(), tokens, model.vocabulary.blank)
     assert model.transducer

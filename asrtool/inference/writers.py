@@ -103,6 +103,7 @@ def _format_json(utterance: Utterance, transcript: Transcript) -> str:
         "file_and_channel": utterance.file_and_channel,
         "seconds": round(transcript.seconds, 3),
         "text": transcript.text,
+        "language": transcript.language,
         "truncated": transcript.truncated,
         "nbest": [{"text": text, "score": round(score, 4)} for text, score in transcript.nbest],
         "pieces": [piece._asdict() for piece in transcript.pieces],

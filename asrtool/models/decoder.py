@@ -5,35 +5,22 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import ConfigDict, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, PositiveInt
 from torch import Tensor
 
 from asrtool.config import Config, Fraction, PluginConfig
 from asrtool.models.head import Head
+from asrtool.models.prompt import PromptConfig
 from asrtool.tensors import Padded
 from asrtool.text.tokens import Vocabulary
 
 IGNORED = -100  # the target that `cross_entropy` skips
 
 
-class PromptConfig(Config):
-    """Token ids that an imported decoder reads before the text, or must not write."""
-
-    languages: dict[str, int] = {}  # noqa: RUF012
-    task: tuple[int, ...] = ()  # they follow the language
-    never: tuple[int, ...] = ()
-    never_first: tuple[int, ...] = ()
-    never_from: PositiveInt | None = None  # this id and all above it are not text either
-    no_speech: NonNegativeInt | None = None  # what the decoder would write first if nobody speaks
-
-    def tokens(self, language: str | None) -> list[int]:
-        return [self.languages[language], *self.task] if language and self.languages else list(self.task)
-
-
 class DecoderConfig(Config):
     label_smoothing: Fraction = 0.1
     max_tokens: PositiveInt | None = None  # a limit on the output, beside the one that follows the frames
-    prompt: PromptConfig | None = None
+    prompt: PromptConfig | None = None  # only a Transformer decoder reads one
 
 
 class PluginDecoderConfig(PluginConfig, DecoderConfig):

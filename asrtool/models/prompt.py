@@ -1,43 +1,32 @@
-"""Decoders that are told their language and task by the first tokens, as Whisper is."""
+"""The control tokens of a decoder that is told its language and task, as Whisper is."""
 
-import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
-import torch
-from torch import Tensor
+from pydantic import NonNegativeInt, PositiveInt
 
-from asrtool.models.decoder import Decoder, PromptConfig
-from asrtool.tensors import Padded
+from asrtool.config import Config
+
+Task = Literal["transcribe", "translate"]
 
 
-@dataclass(frozen=True)
-class PromptedDecoder:
-    """A scorer that starts after the prompt, and never gives the tokens that are not text."""
+class PromptConfig(Config):
+    """Token ids that an imported decoder reads before the text, or must not write."""
 
-    decoder: Decoder
-    prompt: PromptConfig
-    language: str | None  # None takes each utterance's likeliest
+    languages: dict[str, int] = {}  # noqa: RUF012
+    task: tuple[int, ...] = ()  # they follow the language; the last one asks for no timestamps
+    translate: NonNegativeInt | None = None  # takes the place of the task's first token, to ask for English
+    previous: NonNegativeInt | None = None  # opens the text that came before the audio
+    timestamps: PositiveInt | None = None  # this id is the first encoder frame, and those above it the others
+    never: tuple[int, ...] = ()
+    never_first: tuple[int, ...] = ()
+    never_from: PositiveInt | None = None  # this id and all above it are not text either
+    no_speech: NonNegativeInt | None = None  # what the decoder would write first if nobody speaks
+    # The layer and head of each cross-attention that follows the speech. Without any, the sharpest are used.
+    alignment_heads: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
 
-    def start(self, encoded: Padded, beam: int) -> Any:
-        state = self.decoder.start(encoded, beam)
-        like = self.decoder.start_tokens(encoded, beam)
-        itself = torch.arange(beam, device=like.device).expand_as(like)
-        if self.prompt.languages and not self.language:
-            languages = like.new_tensor(list(self.prompt.languages.values()))
-            state = self.decoder.advance(state, itself, languages[state.log_probs[..., languages].argmax(2)])
-        for token in self.prompt.tokens(self.language):
-            state = self.decoder.advance(state, itself, torch.full_like(like, token))
-        return self._suppress(state, self.prompt.never + self.prompt.never_first)
-
-    def score(self, state: Any, shortlist: Tensor | None) -> Tensor:
-        return self.decoder.score(state, shortlist)
-
-    def advance(self, state: Any, parent: Tensor, token: Tensor) -> Any:
-        return self._suppress(self.decoder.advance(state, parent, token), self.prompt.never)
-
-    def _suppress(self, state: Any, tokens: tuple[int, ...]) -> Any:
-        state.log_probs[..., list(tokens)] = -math.inf
-        if self.prompt.never_from:
-            state.log_probs[..., self.prompt.never_from :] = -math.inf
-        return state._replace(log_probs=state.log_probs.log_softmax(-1))
+    def tokens(self, language: str | None, task: Task = "transcribe") -> list[int]:
+        """Those between the start and a text without timestamps."""
+        asked = list(self.task)
+        if task == "translate" and self.translate is not None:
+            asked[0] = self.translate
+        return [self.languages[language], *asked] if language and self.languages else asked

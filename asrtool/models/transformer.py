@@ -1,5 +1,6 @@
 """The Speech Transformer's encoder and decoder, made of one block."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import torch
@@ -131,7 +132,8 @@ class DecodingState(NamedTuple):
     sources: list[KeyValues]  # for each layer; projected once and shared by the beam
     source_bias: Tensor  # [B, 1, 1, T]
     caches: list[KeyValues]  # for each layer, [B, H, room, d]
-    ancestors: Tensor  # [B, K, steps * K]
+    ancestors: Tensor  # [B, K, the cache's places in use]
+    position: int  # of the next token
     log_probs: Tensor  # [B, K, V]
 
 
@@ -155,7 +157,7 @@ class TransformerDecoder(Decoder):
     def _embed(self, tokens: Tensor, step: int | None = None) -> Tensor:
         return self.dropout(self.positions(self.embedding(tokens) * self.scale, step))
 
-    def _logits(self, x: Tensor) -> Tensor:
+    def logits(self, x: Tensor) -> Tensor:
         x = self.norm(x)
         if self.classifier:
             return self.classifier(x)
@@ -177,21 +179,37 @@ class TransformerDecoder(Decoder):
         x, bias = self._embed(inputs), causal_bias(inputs.size(1), inputs.device)
         for block, source in zip(self.blocks, sources, strict=True):
             x = self.blocks.run(block, x, bias, (source, source_bias), None, maps)
-        return self._logits(x)
+        return self.logits(x)
+
+    def layer_outputs(self, encoded: Padded, inputs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each layer's output [B, U, D] and attention [B, H, U, T], one at a time since they are large."""
+        sources, source_bias = self._sources(encoded)
+        x, bias = self._embed(inputs), causal_bias(inputs.size(1), inputs.device)
+        for block, source in zip(self.blocks, sources, strict=True):
+            maps: list[Tensor] = []
+            x = block(x, bias, (source, source_bias), None, maps)
+            yield x, maps[0]
 
     def start(self, encoded: Padded, beam: int) -> DecodingState:
         sources, source_bias = self._sources(encoded)
-        batch, heads, _, width = sources[0].keys.shape
-        caches = [
-            KeyValues(*encoded.values.new_zeros(2, batch, heads, CACHE_STEPS * beam, width)) for _ in sources
-        ]
         token = self.start_tokens(encoded, beam)
-        ancestors = token.new_zeros(batch, beam, 0, dtype=torch.bool)
-        return self._step(sources, source_bias, caches, ancestors, token)
+        ancestors = token.new_zeros(*token.shape, 0, dtype=torch.bool)
+        caches = _empty_caches(sources, CACHE_STEPS * beam)
+        return self._step(sources, source_bias, caches, ancestors, 0, token)
+
+    def restart(self, state: DecodingState, prefix: Tensor, beam: int) -> DecodingState:
+        """A new search of the same audio, whose hypotheses share a prefix [B, U] that is read in one pass."""
+        batch, length = prefix.shape
+        caches = _empty_caches(state.sources, length + CACHE_STEPS * beam)
+        x, bias = self._embed(prefix), causal_bias(length, prefix.device)
+        x = self._through_blocks(x, bias, state.sources, state.source_bias, caches)
+        log_probs = self.logits(x[:, -1:]).log_softmax(-1, dtype=torch.float32).repeat(1, beam, 1)
+        ancestors = prefix.new_ones(batch, beam, length, dtype=torch.bool)
+        return state._replace(caches=caches, ancestors=ancestors, position=length, log_probs=log_probs)
 
     def advance(self, state: DecodingState, parent: Tensor, token: Tensor) -> DecodingState:
         ancestors = reorder(state.ancestors, parent)
-        return self._step(state.sources, state.source_bias, state.caches, ancestors, token)
+        return self._step(state.sources, state.source_bias, state.caches, ancestors, state.position, token)
 
     def _step(
         self,
@@ -199,16 +217,30 @@ class TransformerDecoder(Decoder):
         source_bias: Tensor,
         caches: list[KeyValues],
         ancestors: Tensor,
+        position: int,
         token: Tensor,
     ) -> DecodingState:
         batch, beam, used = ancestors.shape
-        if used == caches[0].keys.size(2):
+        if used + beam > caches[0].keys.size(2):
             caches = [KeyValues(*(F.pad(part, (0, 0, 0, used)) for part in cache)) for cache in caches]
         itself = torch.eye(beam, dtype=torch.bool, device=token.device).expand(batch, -1, -1)
         ancestors = torch.cat([ancestors, itself], 2)
-        x, bias = self._embed(token, used // beam), mask_bias(ancestors)
+        x = self._through_blocks(
+            self._embed(token, position), mask_bias(ancestors), sources, source_bias, caches
+        )
+        log_probs = self.logits(x).log_softmax(-1, dtype=torch.float32)
+        return DecodingState(sources, source_bias, caches, ancestors, position + 1, log_probs)
+
+    def _through_blocks(
+        self, x: Tensor, bias: Tensor, sources: list[KeyValues], source_bias: Tensor, caches: list[KeyValues]
+    ) -> Tensor:
+        """x [B, Q, D] takes the last Q of the cache's places that `bias` covers."""
         for block, source, cache in zip(self.blocks, sources, caches, strict=True):
-            filled = KeyValues(*(part[:, :, : used + beam] for part in cache))
+            filled = KeyValues(*(part[:, :, : bias.size(-1)] for part in cache))
             x = block(x, bias, (source, source_bias), filled)
-        log_probs = self._logits(x).log_softmax(-1, dtype=torch.float32)
-        return DecodingState(sources, source_bias, caches, ancestors, log_probs)
+        return x
+
+
+def _empty_caches(sources: list[KeyValues], room: int) -> list[KeyValues]:
+    batch, heads, _, width = sources[0].keys.shape
+    return [KeyValues(*source.keys.new_zeros(2, batch, heads, room, width)) for source in sources]

@@ -17,6 +17,8 @@ from asrtool.text.tokens import Vocabulary
 
 SHORTLIST_RATIO = 1.5  # candidates for each hypothesis, as a multiple of the beam
 LEAST_SHORTLIST = 8
+# A mean score can always rise. A hypothesis lives while so many more sure tokens would put it first.
+LOOKAHEAD = 16
 
 
 class Scorer(Protocol):
@@ -50,11 +52,21 @@ def shortlist_size(beam: int) -> int:
     return max(int(SHORTLIST_RATIO * beam), LEAST_SHORTLIST)
 
 
+class Segment(NamedTuple):
+    """Encoder frames, from `start` up to `stop`, in which a decoder says that so many tokens are spoken."""
+
+    start: int
+    stop: int
+    tokens: int
+
+
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: tuple[int, ...]
     score: float
     truncated: bool = False  # it was ended by the length limit
+    language: str | None = None  # that the decoder was told
+    segments: tuple[Segment, ...] = ()  # in order, if the decoder gives times
 
 
 class _Beams(NamedTuple):
@@ -79,11 +91,13 @@ def beam_search(
     nbest: int = 1,
     penalty: float = 0,
     per_token: bool = False,
+    text_ids: int | None = None,
 ) -> list[list[Hypothesis]]:
     """Each utterance's best hypotheses, best first. The limits are [B]; `penalty` is added for each token.
 
     The scorers of every token come first, and then the others, with ever fewer `candidates`.
     With `per_token`, a finished hypothesis has its mean score for a token and the end, not its sum.
+    That mean counts no token from `text_ids` up, such as a timestamp.
     """
     batch, device, end = len(encoded.lengths), encoded.values.device, vocabulary.end
     beams = _Beams(
@@ -109,14 +123,17 @@ def beam_search(
         scores = torch.where(candidates == end, scores, scores + penalty).masked_fill(forbidden, -math.inf)
         scores, place = (beams.scores[..., None] + scores).flatten(1).topk(beam)
         parent, token = place // candidates.size(2), candidates.flatten(1).gather(1, place)
-        divisor = length + 1 if per_token else 1
-        beams = _extend(beams, scores, parent, token, end, divisor)
+        beams = beams._replace(scores=scores, tokens=reorder(beams.tokens, parent))
+        counts = (beams.tokens < (text_ids or vocabulary.size)).sum(2) + 1 if per_token else 1
+        beams = _extend(beams, token, end, counts)
 
-        # No log-probability raises a score, so without a scorer of bonuses this bound is exact.
-        hope = beams.scores.amax(1) + (max(penalty, 0) * (beams.max_tokens - length - 1) + headroom)
-        if per_token:  # a mean can always rise, so stop once no live one is ahead
-            hope = beams.scores.amax(1) / divisor
-        done = ~(hope > beams.ended_scores[:, -1])  # true for NaN too
+        if per_token:
+            may_win = (beams.scores / (counts + LOOKAHEAD)).amax(1) > beams.ended_scores[:, 0]
+            done = ~(may_win | ((beams.scores / counts).amax(1) > beams.ended_scores[:, -1]))
+        else:
+            # No log-probability raises a score, so without a scorer of bonuses this bound is exact.
+            hope = beams.scores.amax(1) + (max(penalty, 0) * (beams.max_tokens - length - 1) + headroom)
+            done = ~(hope > beams.ended_scores[:, -1])  # true for NaN too
         if done.any():
             _collect(_take(beams, done), end, results)
             if done.all():
@@ -165,9 +182,9 @@ def score_transcripts(scorer: Scorer, encoded: Padded, transcripts: Padded, end:
     return Padded(torch.cat(steps, 1), transcripts.lengths + 1).zero_padding().sum(1)
 
 
-def _extend(beams: _Beams, scores: Tensor, parent: Tensor, token: Tensor, end: int, divisor: int) -> _Beams:
+def _extend(beams: _Beams, token: Tensor, end: int, divisor: Tensor | int) -> _Beams:
     """Take the step, and move the hypotheses that end from the beam to the n-best list."""
-    tokens = torch.cat([reorder(beams.tokens, parent), token[..., None]], 2)
+    scores, tokens = beams.scores, torch.cat([beams.tokens, token[..., None]], 2)
     ending = token == end
     contenders = torch.cat([beams.ended_scores, scores.masked_fill(~ending, -math.inf) / divisor], 1)
     ended_scores, place = contenders.topk(beams.ended_scores.size(1))

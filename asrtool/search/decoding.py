@@ -9,12 +9,12 @@ from torch import Tensor
 
 from asrtool.errors import UserError
 from asrtool.models.model import Model
-from asrtool.models.prompt import PromptedDecoder
 from asrtool.search.beam import Hypothesis, Scorer, Weighted, beam_search, score_transcripts, shortlist_size
 from asrtool.search.ctc import CtcPrefixScorer, greedy_ctc
 from asrtool.search.fusion import NO_FUSION, Fusion
 from asrtool.search.hotwords import CANDIDATES
 from asrtool.search.options import DecodeConfig
+from asrtool.search.prompted import NO_HINTS, Hints, PromptedScorer, check_prompt, prompted_decoder
 from asrtool.search.rescoring import RESCORED, Member, has_second_pass, second_pass
 from asrtool.search.surprise import ExcessSurprise
 from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
@@ -36,12 +36,7 @@ def search_weights(model: Model, config: DecodeConfig, ensemble: Sequence[Model]
         raise UserError(
             "search rescore needs a model with a CTC head and an attention decoder; use search beam"
         )
-    languages = model.decoder.prompt.languages if model.decoder and model.decoder.prompt else {}
-    if config.language and config.language not in languages:
-        remedy = (
-            f"use one of {' '.join(sorted(languages))}" if languages else "it takes none, so leave it out"
-        )
-        raise UserError(f"this model has no language '{config.language}'; {remedy}")
+    check_prompt(model, config)
     return weights
 
 
@@ -51,16 +46,17 @@ def search(
     config: DecodeConfig,
     fusion: Fusion = NO_FUSION,
     others: Sequence[Padded] = (),
+    hints: Hints = NO_HINTS,
 ) -> Lists:
     """`others` are the ensemble's encoder outputs. A list is empty when nothing fits the length limits."""
     weights = search_weights(model, config, fusion.ensemble)
     members = [(model, encoded), *zip(fusion.ensemble, others, strict=True)]
     if config.search == "greedy":
-        return _greedy(model, encoded, config, weights)
+        return _greedy(model, encoded, config, weights, hints)
     if fusion.searches_words(model, config):
         lists = _word_search(members, config, fusion)
     else:
-        lists = _label_search(members, config, fusion)
+        lists = _label_search(members, config, fusion, hints)
     if lm := fusion.word_lm:
         lm.check_language(lm.tokenizer.decode(ranked[0].tokens) for ranked in lists if ranked)
     return [ranked[: config.nbest] for ranked in lists]
@@ -82,15 +78,15 @@ def _word_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion
     return _rank(lists, list(chain.from_iterable(scores)))
 
 
-def _label_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Lists:
+def _label_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion, hints: Hints) -> Lists:
     """A language model over words can only rank the finished hypotheses."""
     word_lm = fusion.word_lm if config.lm_weight else None
     wide = config.model_copy(update={"nbest": config.beam})
     if config.search == "rescore":
-        first_pass = _beam(members, wide.model_copy(update={"ctc_weight": 1}), fusion)
+        first_pass = _beam(members, wide.model_copy(update={"ctc_weight": 1}), fusion, hints)
         lists = _rescore(members, first_pass, config, fusion)
     else:
-        lists = _beam(members, wide if word_lm else config, fusion)
+        lists = _beam(members, wide if word_lm else config, fusion, hints)
     if not word_lm:
         return lists
     every = [h for hypotheses in lists for h in hypotheses]
@@ -102,28 +98,34 @@ def _label_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusio
     return _rank(lists, list(scores))
 
 
-def _greedy(model: Model, encoded: Padded, config: DecodeConfig, weights: dict[str, float]) -> Lists:
+def _greedy(
+    model: Model, encoded: Padded, config: DecodeConfig, weights: dict[str, float], hints: Hints
+) -> Lists:
     if model.transducer and "transducer" in weights:
         return [[best] for best in greedy_transducer(encoded, model.transducer, _max_tokens(encoded, config))]
     if model.ctc and "ctc" in weights:
         return [[best] for best in greedy_ctc(model.ctc(encoded), model.vocabulary.blank)]
-    return _beam([(model, encoded)], config.model_copy(update={"beam": 1, "per_token": False}), NO_FUSION)
+    narrow = config.model_copy(update={"beam": 1, "per_token": False})
+    return _beam([(model, encoded)], narrow, NO_FUSION, hints)
 
 
 def _max_tokens(encoded: Padded, config: DecodeConfig) -> Tensor:
     return (encoded.lengths.double() * config.max_length_ratio).long().clamp(min=1)
 
 
-def _beam(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Lists:
-    model, encoded = members[0]
+def _beam(members: Sequence[Member], config: DecodeConfig, fusion: Fusion, hints: Hints) -> Lists:
+    (model, encoded), scorers = members[0], _scorers(members, config, fusion, hints)
+    # A leader that has control tokens of its own says which they are, and takes them out of the results.
+    prompted = leader if isinstance(leader := scorers[0].scorer, PromptedScorer) else None
     max_tokens = _max_tokens(encoded, config)
     for each, _ in members:
         if each.decoder and each.decoder.max_tokens and "decoder" in config.head_weights(each):
             max_tokens = max_tokens.clamp(max=each.decoder.max_tokens)
+    max_tokens = prompted.limit(max_tokens) if prompted else max_tokens
     min_tokens = (encoded.lengths.double() * config.min_length_ratio).long().minimum(max_tokens)
-    return beam_search(
+    lists = beam_search(
         encoded,
-        _scorers(members, config, fusion),
+        scorers,
         model.vocabulary,
         min_tokens,
         max_tokens,
@@ -131,17 +133,23 @@ def _beam(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Li
         config.nbest,
         config.penalty,
         config.per_token,
+        prompted.text_ids if prompted else None,
     )
+    return prompted.interpret(lists) if prompted else lists
 
 
-def _scorers(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> list[Weighted]:
+def _scorers(members: Sequence[Member], config: DecodeConfig, fusion: Fusion, hints: Hints) -> list[Weighted]:
     """The mean of the models' scores, and what is fused with it."""
+    if fusion.ensemble or fusion.token_lm is not None:  # other models would not agree on timestamps
+        config = config.model_copy(update={"timestamps": False})
     heads: list[Weighted] = []
     ctcs: list[Weighted] = []
     for model, encoded in members:
         for name, weight in config.head_weights(model).items():
-            weighted = Weighted(_head_scorer(model, name, config), weight / len(members), encoded=encoded)
-            (ctcs if name == "ctc" else heads).append(weighted)
+            scorer = _head_scorer(model, name, config, hints)
+            (ctcs if name == "ctc" else heads).append(
+                Weighted(scorer, weight / len(members), encoded=encoded)
+            )
     if not ctcs and not any(model.transducer for model, _ in members):
         config = config.model_copy(update={"hotword_boost": DECODER_HOTWORD_SHARE * config.hotword_boost})
     fused = _fused_scorers(config, fusion)
@@ -153,13 +161,13 @@ def _scorers(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) ->
     return [*heads, *fused, *(ctc._replace(candidates=shortlist_size(config.beam)) for ctc in ctcs)]
 
 
-def _head_scorer(model: Model, name: str, config: DecodeConfig) -> Scorer:
+def _head_scorer(model: Model, name: str, config: DecodeConfig, hints: Hints) -> Scorer:
     head = getattr(model, name)
     if name == "ctc":
         return CtcPrefixScorer(head, model.vocabulary)
     if name == "transducer":
         return TransducerPrefixScorer(head)
-    return PromptedDecoder(head, head.prompt, config.language) if head.prompt else head
+    return PromptedScorer(decoder, config, hints) if (decoder := prompted_decoder(model)) else head
 
 
 def _fused_scorers(config: DecodeConfig, fusion: Fusion) -> list[Weighted]:

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from asrtool.config import Config, Fraction
 from asrtool.models.model import Model
+from asrtool.models.prompt import Task
 
 JOINT_CTC_WEIGHT = 0.3
 
@@ -28,6 +29,9 @@ class DecodeConfig(Config):
     piece_seconds: float | None = Field(default=None, ge=1)  # of long audio; `train` fills it in
     vad: bool = True  # leave out audio in which the speech detector hears no speech
     language: str | None = None  # for a model that is told it, as Whisper is; by default it is detected
+    task: Task = "transcribe"  # Whisper can also translate, into English
+    prompt: str | None = None  # text that Whisper takes to come before each piece, for names and style
+    timestamps: bool = True  # have Whisper say which audio its text covers, so that the rest is decoded too
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -134,7 +134,7 @@ def test_what_cannot_be_aligned_says_why(tones, command, talk):
         command("align", *talk[:2])
     headless = tone_system()
     headless.model.ctc = None
-    with pytest.raises(UserError, match="no CTC or transducer head"):
+    with pytest.raises(UserError, match="cannot align"):
         check_aligns(headless)
 
 

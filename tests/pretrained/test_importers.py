@@ -280,4 +280,4 @@ def test_whispers_likeliest_logits_are_not_rounded_to_bf16(checkpoint):
     decoder = Recognizer.load(checkpoint("whisper"), "cpu", "bf16").system.model.decoder
     x = torch.randn(2, 3, decoder.embedding.embedding_dim, generator=torch.manual_seed(0)).bfloat16()
     exact = decoder.norm(x).float() @ decoder.embedding.weight.float().T
-    assert_close(decoder._logits(x).topk(3).values, exact.topk(3).values)
+    assert_close(decoder.logits(x).topk(3).values, exact.topk(3).values)
