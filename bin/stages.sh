@@ -83,11 +83,12 @@ stage_decode() {
 
 # decode_with_source SET OPTION...: by the untouched model that was fine-tuned, for the table.
 decode_with_source() {
-  local source language
+  local source language task
   source=$(about_source source)
   language=$(about_source language)
+  task=$(about_source task)
   asrtool decode "$source" "$work/feats/$1" --out "$exp/source/decode_$1" \
-    ${language:+--language "$language"} "${@:2}"
+    ${language:+--language "$language"} --task "$task" "${@:2}"
 }
 
 about_source() {

@@ -4,6 +4,7 @@ import json
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -34,13 +35,13 @@ class DevScorer:
     rules: Rules
     device: torch.device
 
-    def error(self, model: Path, language: str | None = None) -> float:
+    def error(self, model: Path, **options: Any) -> float:
         """In percent. An utterance that the model fails on counts as unheard."""
         # Training has already loaded the source, with the user's own `trust_code`.
         recognizer = Recognizer.load(model, str(self.device), trust_code=True)
         dev = read_data_dir(self.directory, need_text=True)
         dev = match_features(self.directory, dev, recognizer.system.config.features, self.reading.channel)
-        results = dict(recognizer.engine(self.reading, language=language).transcribe(dev))
+        results = dict(recognizer.engine(self.reading, **options).transcribe(dev))
         heard = ("" if isinstance(results[n], UserError) else str(results[n]) for n in range(len(dev)))
         return count_errors((utterance.text or "" for utterance in dev), heard, self.rules).rate
 
@@ -48,17 +49,17 @@ class DevScorer:
 @dataclass(frozen=True)
 class Baseline:
     source: Path
-    language: str | None  # all that the source is told of the run's config
+    asked: dict[str, Any]  # the language and the task: all that the source is told of the run's config
     scorer: DevScorer
     error: float
 
     @classmethod
     def measure(cls, config: ExperimentConfig, scorer: DevScorer) -> "Baseline":
         assert config.init
-        source, language = locate(config.init), config.decode.language
-        error = scorer.error(source, language)
+        source, asked = locate(config.init), {"language": config.decode.language, "task": config.decode.task}
+        error = scorer.error(source, **asked)
         log.info(f"{config.init}, untouched: dev {scorer.rules.label} {error:.2f}%")
-        return cls(source, language, scorer, error)
+        return cls(source, asked, scorer, error)
 
     def choose(self, model: OutputFolder, experiment: OutputFolder, must_beat: bool) -> bool:
         """Put the source in the place of a tuned model that is no better. Says whether it did."""
@@ -75,7 +76,7 @@ class Baseline:
             log.log(logging.INFO if error < self.error else logging.WARNING, verdict)
         comparison = {
             "source": str(self.source.absolute()),
-            "language": self.language,
+            **self.asked,
             "unit": self.scorer.rules.unit,
             "source_dev_error": self.error,
             "tuned_dev_error": error,
@@ -86,9 +87,8 @@ class Baseline:
 
     def _save(self, out: OutputFolder) -> None:
         system = load_model(self.source, trust_code=True)
-        if self.language:
-            decode = system.config.decode.model_copy(update={"language": self.language})
-            system = replace(system, config=system.config.model_copy(update={"decode": decode}))
+        decode = system.config.decode.model_copy(update=self.asked)
+        system = replace(system, config=system.config.model_copy(update={"decode": decode}))
         # The tuned model's own go, and the source's come with it.
         names = (OWN_LM, TUNED, TRAINED_ON)
         extras = {name: (self.source / name).read_bytes() for name in names if (self.source / name).is_file()}

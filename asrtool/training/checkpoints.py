@@ -25,6 +25,8 @@ FORMAT_VERSION = 1
 # A run may go on with these changed: they say how long it lasts, what it records or how it is decoded.
 FREE_KEYS = (
     "decode.",
+    "model.decoder.prompt.timestamps",
+    "model.decoder.prompt.alignment_heads",
     "train.epochs",
     "train.accumulate",  # as long as a step has the same batches on all ranks together
     "train.patience",

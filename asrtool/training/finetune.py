@@ -17,6 +17,7 @@ from asrtool.data.audio import DEFAULTS, ReadOptions
 from asrtool.errors import UserError
 from asrtool.models.head import token_weights
 from asrtool.models.model import Model
+from asrtool.models.prompt import PromptConfig
 from asrtool.text.tokens import Tokenizer, build_tokenizer
 from asrtool.training.by_corpus import choose_overrides, measure
 from asrtool.training.config import ExperimentConfig
@@ -75,8 +76,7 @@ def choose_tokens(
     decoder = config.model.decoder
     if source is None or source.headless or config.train.new_tokens or config.tokens != source.config.tokens:
         if decoder and decoder.prompt:  # it is spelt in the old tokens
-            model = config.model.model_copy(update={"decoder": decoder.model_copy(update={"prompt": None})})
-            config = config.model_copy(update={"model": model})
+            config = _with_prompt(config, None)
         return config, build_tokenizer(config.tokens, texts)
     if decoder and decoder.prompt and (config.model.ctc or config.model.transducer):
         raise UserError(
@@ -87,7 +87,15 @@ def choose_tokens(
         raise UserError(
             f"{config.init} must be told the data's language: add --set decode.language=en, or another"
         )
+    if decoder and decoder.prompt:  # the transcripts have no timestamps, so it will forget how to write them
+        config = _with_prompt(config, decoder.prompt.model_copy(update={"timestamps": None}))
     return config, source.tokenizer
+
+
+def _with_prompt(config: ExperimentConfig, prompt: PromptConfig | None) -> ExperimentConfig:
+    assert config.model.decoder
+    decoder = config.model.decoder.model_copy(update={"prompt": prompt})
+    return config.model_copy(update={"model": config.model.model_copy(update={"decoder": decoder})})
 
 
 @torch.no_grad()

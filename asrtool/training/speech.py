@@ -127,7 +127,10 @@ class SpeechTask(Task):
         """The losses, and the error rate of greedy search."""
         decode, device = self.config.decode, self.model.device
         greedy = DecodeConfig(
-            search="greedy", max_length_ratio=decode.max_length_ratio, language=decode.language
+            search="greedy",
+            max_length_ratio=decode.max_length_ratio,
+            language=decode.language,
+            task=decode.task,
         )
         sums: Counter[str] = Counter()
         texts: list[tuple[str, str]] = []  # reference and hypothesis

@@ -107,6 +107,11 @@ def test_a_decoder_that_has_heard_only_short_clips_gets_short_pieces(name, overr
     assert tune(name, *overrides)[1].config.decode.piece_seconds == seconds
 
 
+def test_a_tuned_whisper_writes_no_timestamps(tune):
+    _, tuned = tune("whisper", "decode.language=en", "model.decoder.prompt.timestamps=13")
+    assert tuned.config.model.decoder.prompt.timestamps is None
+
+
 def test_lora_changes_the_blocks_matrices_by_a_low_rank_and_trains_a_new_head(tune):
     overrides = ["train.lora={rank: 1}", "train.optimizer.lr=0.01", "train.epochs=2", "tokens={kind: char}"]
     source, tuned = tune("parakeet_ctc", *overrides)

@@ -200,12 +200,18 @@ def test_a_fine_tuned_models_source_is_decoded_and_scored_beside_it(stubbed):
     stubbed.run("--stop-stage", 3)
     work = stubbed.root / "work/demo"
     exp, said = work / "exp/conformer", (work / "data/dev/text").read_text()
-    comparison = {"source": "/a source", "language": "ko", "unit": "word", "kept": "tuned"}
+    comparison = {
+        "source": "/a source",
+        "language": "ko",
+        "task": "translate",
+        "unit": "word",
+        "kept": "tuned",
+    }
     (exp / "source.json").write_text(json.dumps(comparison))
     stubbed.run("--stage", 4, "--stop-stage", 4, "--test-sets", "dev", "--set", "decode.beam=2")
     assert stubbed.commands()[1][1:] == [
         *["/a source", f"{work}/feats/dev", "--out", f"{exp}/source/decode_dev"],
-        *["--language", "ko", "--device", "auto"],
+        *["--language", "ko", "--task", "translate", "--device", "auto"],
     ]
     (exp / "source/decode_dev/text").write_text(said.replace("\n", "!\n"))
     (exp / "decode_dev/text").write_text(said)
