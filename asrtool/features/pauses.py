@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 PAUSE_SECONDS = (0.1, 0.3, 0.7)  # a good cut is quiet at all these widths
+UNSTEADY = 0.7  # a frame whose log energy is this far from a pause's, which is 3 dB, is not of that pause
 
 
 class Span(NamedTuple):
@@ -29,6 +30,17 @@ def find_stretches(is_speech: Tensor, pause: int, margin: int) -> list[Span]:
         Span(0 if start < pause else start - margin, frames if frames - stop < pause else stop + margin)
         for start, stop in joined
     ]
+
+
+def without_margins(loudness: Tensor, stretch: Span, edge: int) -> Span:
+    """Leave out the steady sound at each end of a stretch, which is that of its outermost `edge` frames."""
+    heard = loudness[stretch.start : stretch.stop]
+    after_lead, before_tail = (
+        (heard - end.median()).abs() > UNSTEADY for end in (heard[:edge], heard[-edge:])
+    )
+    start = stretch.start + int(after_lead.int().argmax())
+    stop = stretch.stop - int(before_tail.flip(0).int().argmax())
+    return Span(start, stop) if start < stop else stretch
 
 
 def cut_at_pauses(loudness: Tensor, stretch: Span, most: int, frame_seconds: float) -> list[Span]:

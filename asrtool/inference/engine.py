@@ -96,10 +96,13 @@ class Engine:
 
     def transcribe_batch(self, inputs: Sequence[Input]) -> list[Result]:
         segmentations = self.cut(inputs)
-        batches = self.batches(cuts_of(segmentations))
+        cuts = cuts_of(segmentations)
+        shorter = {cut: cut.shorter for cut in cuts if cut.shorter and self._gives_frames(cut.shorter)}
+        batches = self.batches([*cuts, *shorter.values()])
         heard: dict[Cut, Result] = {}
         for batch in tqdm(batches, "pieces", leave=False, delay=5, disable=len(batches) == 1 or None):
             heard.update(zip(batch, self.decode(batch), strict=True))
+        heard |= {cut: max(heard[cut], heard[other], key=_merit) for cut, other in shorter.items()}
         results = zip(inputs, (self.join(segmentation, heard) for segmentation in segmentations), strict=True)
         return [
             name_fault(item.id, found) if isinstance(found, UserError) else found for item, found in results
@@ -300,6 +303,13 @@ def _check_finite(value: float) -> None:
         raise UserError(
             "the model's output is not finite, so its weights are damaged; copy or train it again"
         )
+
+
+def _merit(result: Result) -> float:
+    """Among the results for one piece. A fault must show, and any text is better than none."""
+    if isinstance(result, UserError):
+        return math.inf
+    return result.nbest[0][1] if result.text else -math.inf
 
 
 def cuts_of(segmentations: Sequence[Segmentation | UserError]) -> list[Cut]:

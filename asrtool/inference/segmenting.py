@@ -1,14 +1,14 @@
 """Cutting sources into the pieces that are decoded, without what holds no speech."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asrtool.features.pauses import Span, cut_at_pauses, find_stretches
+from asrtool.features.pauses import Span, cut_at_pauses, find_stretches, without_margins
 from asrtool.features.spectral import FeaturesConfig, MfccConfig
 from asrtool.features.vad import STEP_SECONDS, detect_speech, probe_speech
 from asrtool.inference.inputs import Source
@@ -22,6 +22,7 @@ WORD_SECONDS = 1.0  # in longer audio, speech between two pauses may overrun a p
 # from as little as the third when pieces are short.
 PAUSE_SECONDS, TURN_SECONDS, LEAST_PAUSE_SECONDS = 2.0, 1.0, 0.5
 MARGIN_SECONDS = 0.5  # of such a pause, kept on each side of the speech
+ONE_WORD_SECONDS = 1.5  # a model whose pieces are this short has learnt from single words
 # Probabilities of speech. The first is low because under loud music the detector is sure of only some words.
 FAINT_SPEECH = 0.05  # a long pause stays below this
 MAYBE_SPEECH = 0.3  # a piece that never reaches this is not decoded; a short pause stays below it
@@ -39,6 +40,7 @@ class Cut:
     span: Span
     speech: float = 1  # the probability of speech, where that is highest
     language: str | None = None  # its recording's, for a model that must be told one
+    shorter: "Cut | None" = None  # with the same start; it is decoded too, and the likelier text is kept
 
     @property
     def frames(self) -> int:
@@ -124,6 +126,8 @@ class Segmenter:
             fits = stretch.stop - stretch.start <= longest
             spans += [stretch] if fits else cut_at_pauses(loudness, stretch, self.piece, source.frame_seconds)
         cuts = (Cut(source, span, float(speech[span.start : span.stop].max())) for span in spans)
+        if self.piece <= ONE_WORD_SECONDS * second and source.frames > self.whole:
+            cuts = (_as_word(cut, without_margins(loudness, cut.span, margin // 2)) for cut in cuts)
         return [cut for cut in cuts if cut.speech >= MAYBE_SPEECH]
 
     def _hear(self, source: Source, span: Span) -> tuple[Tensor, Tensor]:
@@ -145,3 +149,11 @@ class Segmenter:
             middles = (torch.arange(frames) + 0.5) * (source.frame_seconds / STEP_SECONDS)
             speech = steps[middles.long().clamp(max=len(steps) - 1)]
         return speech, (energies + ROUNDING_ENERGY).log().mean(0)
+
+
+def _as_word(cut: Cut, sound: Span) -> Cut:
+    """A model of single words is thrown by more or less silence than its training clips had.
+
+    Few clips start with much, so the piece starts with its sound. Both ends are tried.
+    """
+    return replace(cut, span=Span(sound.start, cut.span.stop), shorter=replace(cut, span=sound))

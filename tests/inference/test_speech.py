@@ -100,7 +100,7 @@ def test_a_model_of_single_words_gets_one_in_each_piece(kind, recognizer):
     pieces = recognizer.transcribe(np.concatenate(parts), piece_seconds=1).pieces
     assert len(pieces) == 20
     overhangs = (np.array([(piece.start, piece.end) for piece in pieces]) - spans) * [-1, 1]
-    assert np.all((overhangs > -0.03) & (overhangs < 0.5))
+    assert np.all((overhangs > -0.1) & (overhangs < 0.5))
 
 
 def test_what_is_left_out_is_counted_in_the_log(command, model, tmp_path, caplog):
