@@ -106,7 +106,23 @@ def _check_riff(file: BinaryIO, head: bytes, start: int, size: int) -> bool:
     if _is_placeholder(length):
         return position == size
     _expect(length, size - position)
+    if re.match(rb"RIFF....WAVE", read_at(file, sum(whole), 12), re.DOTALL):
+        raise UserError(
+            "it is several WAV files end to end, and players stop at the first; join them with sox"
+        )
     return True
+
+
+def find_avi_pauses(file: BinaryIO, stream: int) -> list[int]:
+    """The bytes at which a stream has an empty chunk, which stands for a packet's time of silence."""
+    pauses, position, reading_at = [], 0, file.tell()
+    while len(chunk := read_at(file, position, 8)) == 8 and any(chunk):
+        length = 4 if chunk[:4] in (b"RIFF", b"LIST") else int.from_bytes(chunk[4:], "little")
+        if chunk[:4] == b"%02dwb" % stream and not length:
+            pauses.append(position)
+        position += 8 + length + length % 2
+    file.seek(reading_at)
+    return pauses
 
 
 def _check_mp4(file: BinaryIO, size: int) -> None:

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+from bisect import bisect
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
@@ -13,7 +14,7 @@ from typing import BinaryIO, cast
 import av
 import numpy as np
 
-from asrtool.audio.containers import read_at
+from asrtool.audio.containers import find_avi_pauses, read_at
 from asrtool.audio.faults import cut_short, no_such_track
 from asrtool.audio.limits import check_audio_size
 from asrtool.audio.ogg import find_links
@@ -29,6 +30,7 @@ LONGEST_BROADCAST_GAP_SECONDS = 600
 # Telephone codecs mark a pause with a packet this small, which FFmpeg's decoders refuse.
 PAUSE_PACKET_BYTES = 6
 
+_NO_HEADER = "it has no header to give its sample rate; convert it to WAV, stating the rate"
 _BROADCAST = cast(int, av.format.Flags.ts_discont.value)
 _BARE_STREAM = cast(int, av.format.Flags.generic_index.value)
 
@@ -90,7 +92,9 @@ def _track(file: BinaryIO, name: str, track: int | None) -> Generator[av.AudioFr
     )
     for part in links if len(starts) > 1 else [file]:
         with _open(part, name) as media:
-            yield from _on_the_clock(media, _choose_track(media, name, track))
+            stream = _choose_track(media, name, track)
+            pauses = find_avi_pauses(part, stream.index) if media.format.name == "avi" else []
+            yield from _on_the_clock(media, stream, pauses)
 
 
 @contextmanager
@@ -116,8 +120,10 @@ def _explained() -> Iterator[None]:
 
 def _choose_track(media: av.container.InputContainer, name: str, track: int | None) -> av.AudioStream:
     tracks = media.streams.audio
-    if not tracks:
-        raise UserError("it has no audio track; check that it plays")
+    if not tracks:  # FFmpeg takes a .raw file for a picture
+        raise UserError(
+            _NO_HEADER if name.lower().endswith(".raw") else "it has no audio track; check that it plays"
+        )
     if track is None:
         defaults = (n for n, each in enumerate(tracks) if each.disposition & av.stream.Disposition.default)
         track = next(defaults, 0)
@@ -133,10 +139,10 @@ def _choose_track(media: av.container.InputContainer, name: str, track: int | No
             "only sph2pipe reads this kind of compressed SPHERE; install it, "
             "and put 'sph2pipe -f wav -p FILE |' in wav.scp"
         )
-    if stream.codec_context is None or not stream.channels:
+    if stream.codec_context is None:
         raise UserError("its audio track is damaged, or in a codec that FFmpeg lacks; convert it to WAV")
     if stream.codec_context.name == f"pcm_{media.format.name}":  # FFmpeg would assume 44.1 kHz
-        raise UserError("it has no header to give its sample rate; convert it to WAV, stating the rate")
+        raise UserError(_NO_HEADER)
     if stream.codec_context.name in ("flac", "wavpack", "tta", "ape"):
         stream.codec_context.options["err_detect"] = "crccheck+explode"  # these have checksums
     return stream
@@ -149,16 +155,20 @@ def _notice(message: str) -> None:
 
 
 def _on_the_clock(
-    media: av.container.InputContainer, stream: av.AudioStream
+    media: av.container.InputContainer, stream: av.AudioStream, pauses: list[int]
 ) -> Iterator[av.AudioFrame | float]:
-    """The track's frames, and the seconds of silence that the container puts between them."""
+    """The track's frames, and the seconds of silence that the container puts between them.
+
+    FFmpeg's times leave out the `pauses`, which are the positions of empty packets.
+    """
     broadcast = media.format.flags & _BROADCAST
     # A bare stream has no clock: FFmpeg makes up its times.
     timed = broadcast or not media.format.flags & _BARE_STREAM
     origin = (media.start_time or 0) / av.time_base
     now = heard = 0.0  # the seconds given so far, and those of them that were decoded
-    interrupted = False
+    interrupted, paused = False, 0.0
     for packet in media.demux(stream):
+        paused = max(paused, float(bisect(pauses, packet.pos or 0) * (stream.time_base or 0)))
         # Where two broadcasts were joined a packet is marked as corrupt, though nothing is missing.
         interrupted |= packet.is_corrupt
         if packet.is_corrupt and media.format.name not in ("wav", "mpegts"):  # a WAV of no length ends so
@@ -167,7 +177,7 @@ def _on_the_clock(
             if isinstance(frame, float):
                 now += frame
             else:
-                gap = frame.time - origin - now if timed and frame.time is not None else 0.0
+                gap = frame.time + paused - origin - now if timed and frame.time is not None else 0.0
                 if gap < -1 or (broadcast and gap > LONGEST_BROADCAST_GAP_SECONDS):
                     origin, interrupted = origin + gap, False
                 elif gap > CLOCK_JITTER_SECONDS:

@@ -9,7 +9,7 @@ from asrtool.audio.sndfile import HEADERLESS
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".mp4", ".webm", ".mka"}
     | {".mkv", ".mov", ".avi", ".wv", ".sph", ".gsm", ".aif", ".aiff", ".au", ".caf"}
-    | {".wma", ".amr", ".3gp", *HEADERLESS}
+    | {".wma", ".amr", ".3gp", ".mpg", *HEADERLESS}
 )
 
 

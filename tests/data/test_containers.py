@@ -47,10 +47,12 @@ def ffmpeg(wav, program, monkeypatch):
     return make
 
 
-@pytest.mark.parametrize("output", ["a.mkv", "a.mp4", "a.ts", "-c:a aac a.flv"])
+@pytest.mark.parametrize(
+    "output", ["a.mkv", "a.mp4", "a.ts", "-c:a aac a.flv", "-c:a mp3 a.avi", "-r 25 a.mpg"]
+)
 def test_sound_that_starts_after_the_picture_keeps_its_time(ffmpeg, voice, output):
-    path = ffmpeg(f"{PICTURE} -itsoffset 5 -i a.wav -c:v {'flv1' if 'flv' in output else 'mpeg4'} {output}")
-    assert start_of(voice()[:16000], read(path)) == pytest.approx(5, abs=0.1)
+    path = ffmpeg(f"{PICTURE} -itsoffset 7.5 -i a.wav -c:v {'flv1' if 'flv' in output else 'mpeg4'} {output}")
+    assert start_of(voice()[:16000], read(path)) == pytest.approx(7.5, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,7 @@ def test_sound_that_starts_after_the_picture_keeps_its_time(ffmpeg, voice, outpu
         "a.mka",
         "a.m4a",
         "a.ts",
+        "-c:a mp3 a.avi",
         "-page_duration 200000 a.opus",
         "-page_duration 200000 a.ogg",
     ],
@@ -124,6 +127,12 @@ def test_what_ffmpeg_writes_is_audio_and_is_read_whole(ffmpeg, voice, output):
     assert start_of(voice()[30000:44000], read(path)) == pytest.approx(1.875, abs=0.15)
 
 
+def test_joined_wav_files_are_not_read_in_part(wav):
+    wav.with_name("both.wav").write_bytes(2 * wav.read_bytes())
+    with pytest.raises(UserError, match="several WAV files"):
+        read(wav.with_name("both.wav"))
+
+
 @pytest.mark.parametrize("name", ["a.avi", "a.wma", "a.ts", "a.mkv", "a.wv"])
 def test_damage_is_no_drop_out(ffmpeg, name):
     data = ffmpeg(f"-stream_loop 3 -i a.wav {name}").read_bytes()
@@ -141,10 +150,11 @@ def test_pauses_in_amr_keep_their_length(tmp_path):
     assert len(read(tmp_path / "a.amr")) == pytest.approx(32000, abs=320)
 
 
-def test_raw_samples_of_unknown_rate_are_refused(tmp_path, voice):
-    (tmp_path / "a.sw").write_bytes((voice() * 32768).astype("<i2").tobytes())
+@pytest.mark.parametrize("name", ["a.sw", "a.raw"])
+def test_raw_samples_of_unknown_rate_are_refused(name, tmp_path, voice):
+    (tmp_path / name).write_bytes((voice() * 32768).astype("<i2").tobytes())
     with pytest.raises(UserError, match="no header"):
-        read(tmp_path / "a.sw")
+        read(tmp_path / name)
 
 
 def test_shortened_ulaw_sphere_names_sph2pipe(tmp_path):
