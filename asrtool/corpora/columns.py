@@ -168,14 +168,14 @@ def seconds_of(record: Record, field: str) -> float | None:
     """The row's start, end or duration. Where several columns give it, they must agree."""
     columns = _header(record.names).times.get(field, ())
     cells = {at: text for at, _ in columns if (cell := _cell(record, at)) and (text := str(cell).strip())}
-    values = [_seconds(cells[at], unit, record.names[at]) for at, unit in columns if at in cells]
+    values = [as_seconds(cells[at], unit, record.names[at]) for at, unit in columns if at in cells]
     if values and max(values) - min(values) > 0.01:
         names = [record.names[at] for at in cells]
         raise UserError(f"{' and '.join(names)} give different {field}s; add --column '{names[-1]}={IGNORE}'")
     return round(values[0], 6) if values else None
 
 
-def _seconds(text: str, unit: float, name: str) -> float:
+def as_seconds(text: str, unit: float, name: str) -> float:
     if clock := _CLOCK.fullmatch(text):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
     if (number := _NUMBER.fullmatch(text.lower())) and (not number["unit"] or number["unit"] in _UNITS):

@@ -12,14 +12,14 @@ from pathlib import Path
 from asrtool.corpora import columns
 from asrtool.corpora.columns import IGNORE, Record
 from asrtool.corpora.corpus import SET_NAMES, Corpus, Sets, ids_of_files
-from asrtool.data.audio import AudioInfo, inspect_audio
+from asrtool.data.audio import MOST_OVERSHOOT_SECONDS, AudioInfo, inspect_audio
 from asrtool.data.datadir import Utterance, as_id
 from asrtool.errors import UserError, name_some
 
 logger = logging.getLogger(__name__)
 
 SAME_SECONDS = 0.05  # lengths that differ by less are equal
-_DECIMAL = re.compile(r"\d+(\.\d*)?")
+LEAST_SPAN_SECONDS = 0.3  # smaller numbers, such as counts taken for milliseconds, fit any audio
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ def _read_table(corpus: Corpus, set_name: str, records: Iterable[Record]) -> lis
         except UserError as error:
             corpus.faults.append(f"{record.place}: {error}")
     if rows:
-        _check_ignored_columns([row.record for row in rows])
+        _check_ignored_columns(rows)
     if _are_cut_already(rows):
         logger.info(f"{rows[0].record.path}: each file is as long as its row's span, so it is read whole")
         for row in rows:
@@ -94,23 +94,34 @@ def locate(name: str, folder: Path) -> Path:
     return found[-1]
 
 
-def _check_ignored_columns(records: list[Record]) -> None:
-    """Two neighbours whose numbers rise from one to the other in every row are a span in any language."""
-    path, ignored = records[0].path, list(columns.ignored_cells(records[0]))
-    for pair in pairwise(ignored):
-        spans = (
-            [str(columns.ignored_cells(record).get(name)).strip() for name in pair] for record in records
-        )
-        fractional = False
-        for span in spans:
-            if not all(map(_DECIMAL.fullmatch, span)) or float(span[0]) >= float(span[1]):
-                break
-            fractional |= "." in "".join(span)
-        else:
-            if fractional:
-                raise columns.not_understood(path, list(pair))
+def _check_ignored_columns(rows: list[_Row]) -> None:
+    """Refuse columns whose numbers show that they give spans, whatever their names are."""
+    path, ignored = rows[0].record.path, list(columns.ignored_cells(rows[0].record))
+    for names in [*pairwise(ignored), *zip(ignored)]:
+        if any(_are_spans(rows, names, unit) for unit in (1, 0.001)):
+            raise columns.not_understood(path, list(names))
     if named := [name for name in ignored if name.strip()]:
         logger.info(f"{path}: ignoring the columns {name_some(named, 10)}")
+
+
+def _are_spans(rows: list[_Row], names: tuple[str, ...], unit: float) -> bool:
+    """Whether these are a start and an end inside every row's audio. A start alone goes with a duration."""
+    longest = left_out = 0.0
+    overshoot = MOST_OVERSHOOT_SECONDS if len(names) > 1 else SAME_SECONDS
+    for row in rows:
+        cells = columns.ignored_cells(row.record)
+        try:
+            start, *end = (columns.as_seconds(str(cells.get(name)).strip(), unit, name) for name in names)
+            length = end[0] - start if end else columns.seconds_of(row.record, "duration") or 0
+        except UserError:
+            return False
+        if row.start is not None or length <= 0:
+            return False
+        if info := _inspect(row.audio):
+            if start + length > info.seconds + overshoot:
+                return False
+            longest, left_out = max(longest, length), max(left_out, info.seconds - length if end else start)
+    return min(longest, left_out) > LEAST_SPAN_SECONDS
 
 
 def _are_cut_already(rows: list[_Row]) -> bool:

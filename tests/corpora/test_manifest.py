@@ -69,7 +69,10 @@ def test_every_way_of_saving_gives_the_clean_result(manifest, contents):
         ('{"audio": "a.wav", "text": ["x"]}', "its text is not a text"),
         ("path,text,start\na.wav,x,0\na.wav,y,1\n", r"m\.csv:2: 2 rows share"),
         ("path,text,start,end\na.wav,x,,\na.wav,y,1,2\n", r"m\.csv:2: 2 rows share"),
-        ("id,path,text,von,bis\nu,a.wav,x,0,1\nv,a.wav,x,1,2\n", "2 rows share.*what von, bis mean"),
+        (
+            "id,path,text,von,bis\nu,a.wav,x,0,8000\nv,a.wav,x,8000,16000\n",
+            "2 rows share.*what von, bis mean",
+        ),
         ("path,text,Anfang,Ende\na.wav,x,0.5,1\n", "'Anfang' and 'Ende' may choose a part"),
         ("path,text,start_frame\na.wav,x,50\n", "'start_frame' may choose a part"),
         ("path,text,Start (min)\na.wav,x,0.01\n", "may choose a part"),
@@ -140,6 +143,28 @@ def test_columns_can_be_given_a_meaning(manifest):
     assert (utterance.text, utterance.start, utterance.end) == ("x", 0.5, 1.5)
     with pytest.raises(UserError, match="expected NAME=MEANING"):
         manifest(CLEAN, "--column", "von=anfang")
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second", "refused"),
+    [
+        ("t0,t1", "1,2.25", "0,0.1", "'t0' and 't1'"),
+        ("in,out", "00:00:01.0,00:00:01.5", "0:00,0:01", "'in' and 'out'"),
+        ("Anfang,Ende", "500,1500", "100,900", "'Anfang' and 'Ende'"),
+        ("seek,duration", "1.5,0.4", "0,0.5", "'seek' may"),
+        ("words_said,letters", "3,14", "2,9", None),
+        ("rate,frames", "8000,16000", "8000,8000", None),
+        ("confidence,duration", "0.9,2", "0.5,1", None),
+        ("take,duration", "0,1.5", "0,1", None),
+    ],
+)
+def test_numbers_that_fit_the_audio_as_spans_are_not_ignored(manifest, header, first, second, refused):
+    contents = f"audio,text,{header}\na.wav,x,{first}\nb c.wav,y,{second}"
+    if refused:
+        with pytest.raises(UserError, match=refused):
+            manifest(contents)
+    else:
+        assert [u.duration for u in manifest(contents)] == [2, 1]
 
 
 def test_clips_that_are_cut_already_are_read_whole(manifest):
