@@ -50,6 +50,12 @@ def pad(sequences: Sequence[Tensor], least_step: int = 1, least_size: int = 0) -
     return Padded(values, torch.tensor(lengths))
 
 
+def concatenate(batches: Sequence[Padded]) -> Padded:
+    if len(batches) == 1:
+        return batches[0]
+    return pad([row[:length] for batch in batches for row, length in zip(*batch, strict=True)])
+
+
 def reorder(values: Tensor, parent: Tensor) -> Tensor:
     """Give hypothesis k of utterance b the row values[b, parent[b, k]]: [B, K, ...] -> [B, K', ...]."""
     first = torch.arange(parent.size(0), device=parent.device)[:, None] * values.size(1)

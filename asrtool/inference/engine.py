@@ -36,13 +36,14 @@ from asrtool.search.beam import Hypothesis
 from asrtool.search.decoding import search
 from asrtool.search.fusion import Fusion
 from asrtool.search.prompted import Hints, plainer_options
-from asrtool.tensors import Padded, pad, round_up
+from asrtool.tensors import Padded, concatenate, pad, round_up
 
 log = logging.getLogger(__name__)
 
 LEAST_RETRY_SECONDS = 3.0  # a piece that loops is cut up and tried again, if it is as long as this
 MOST_SPLITS = 2  # of a piece, and then of its parts
 LEAST_GAIN_BYTES = 8  # of text, by which the parts of a piece show that speech had been passed over
+ALIKE_SECONDS = 2.0  # so much padding costs a CPU about as much as one more pass through an encoder
 
 Result = Transcript | UserError
 
@@ -139,8 +140,8 @@ class Engine:
             features = compute_together(cuts, self.reader.audio_config(), device)
         else:
             features = [cut.features() for cut in cuts]
-        padded = pad(features).to(device)
-        outputs = [model.encode(padded) for model in self._models]
+        groups = [pad(group).to(device) for group in self._group_alike(features)]
+        outputs = [concatenate([model.encode(group) for group in groups]) for model in self._models]
         _check_finite(sum(float(output.zero_padding().sum(dtype=torch.float32)) for output in outputs))
         return Encoded(cuts, outputs)
 
@@ -188,6 +189,18 @@ class Engine:
 
     def _batch_indices(self, seconds: Sequence[float]) -> list[list[int]]:
         return sorted_batches(seconds, self.options.batch_seconds, list(map(self.padded_seconds, seconds)))
+
+    def _group_alike(self, features: list[Tensor]) -> list[list[Tensor]]:
+        """Runs of neighbours with like lengths. A CPU takes as long over padding as over speech."""
+        if self.system.model.device.type != "cpu" or self.system.model.window:
+            return [features]
+        groups: list[list[Tensor]] = []
+        most = ALIKE_SECONDS / self.reader.frame_seconds
+        for matrix in features:
+            if not groups or abs(len(groups[-1][0]) - len(matrix)) > most:
+                groups.append([])
+            groups[-1].append(matrix)
+        return groups
 
     def _gives_frames(self, cut: Cut) -> bool:
         return all(model.output_lengths(torch.tensor([cut.frames])) > 0 for model in self._models)
