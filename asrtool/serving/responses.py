@@ -37,7 +37,7 @@ def respond(heard: Heard, format: ResponseFormat, with_words: bool, translated: 
     if format == "verbose_json":
         fields |= {
             "task": "translate" if translated else "transcribe",
-            "language": "en" if translated else heard.engine.options.language or "unknown",
+            "language": "en" if translated else whole.language or "unknown",
             "duration": round(whole.seconds, 3),
             "segments": [{"id": number} | segment for number, segment in enumerate(_segments(heard))],
         }

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from asrtool.config import Settings
 from asrtool.inference.engine import Engine
 from asrtool.inference.recognizer import Recognizer
+from asrtool.search.prompted import prompt_of
 from asrtool.serving.batcher import Batcher
 from asrtool.serving.limits import QUEUED_RECORDINGS, Capacity, Limits
 
@@ -50,14 +51,13 @@ class Service:
 
     def engine(self, hints: Hints, translate: bool = False, word_times: bool = False) -> Engine:
         """Clients send a language and a prompt to any model, so one that takes none passes them over."""
-        decoder = self.plain.system.model.decoder
-        prompt = decoder.prompt if decoder else None
+        takes = prompt_of(self.plain.system.model)
         named = [hints.language] if hints.language else hints.languages or []
         language = named[0].partition("-")[0].lower() if len(named) == 1 else None  # en-US is en
         return self._engines(
             hotwords=(*self.plain.options.hotwords, *(hints.keywords or ())),
-            language=language if prompt and prompt.languages else None,
-            prompt=hints.prompt if prompt else None,
+            language=language if takes.languages else None,
+            prompt=None if takes.previous is None else hints.prompt,
             task="translate" if translate else None,
             word_times=word_times,
         )
