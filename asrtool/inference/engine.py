@@ -30,7 +30,7 @@ from asrtool.inference.language import expected_languages, with_one_language
 from asrtool.inference.options import DecodeOptions
 from asrtool.inference.segmenting import SURE_SPEECH, Cut, Segmenter
 from asrtool.inference.transcript import Piece, Transcript, join_transcripts
-from asrtool.inference.word_times import can_time_words, time_hypothesis
+from asrtool.inference.word_times import can_time_words, time_hypothesis, time_tokens
 from asrtool.models.model import Model
 from asrtool.search.beam import Hypothesis
 from asrtool.search.decoding import search
@@ -229,10 +229,8 @@ class Engine:
         return self.decode(cuts[:half]) + self.decode(cuts[half:]) if half else [UserError(cause)]
 
     def _search(self, encoded: Encoded, options: DecodeOptions) -> list[list[Hypothesis]]:
-        (own, *others), context = (
-            encoded.outputs,
-            self.system.tokenizer.encode(options.prompt) if options.prompt else (),
-        )
+        own, *others = encoded.outputs
+        context = self.system.tokenizer.encode(options.prompt) if options.prompt else ()
         hints = Hints(context, expected_languages(encoded.cuts), [cut.seconds for cut in encoded.cuts])
         lists = search(self.system.model, own, options, self.fusion, others, hints)
         for found in lists:  # a beam drops each hypothesis whose score is not finite
@@ -254,7 +252,10 @@ class Engine:
             kept = self._fall_back(kept, loops, one)
         whole = self._transcript(kept, one)
         if splits and kept[0].segments and cut.speech >= SURE_SPEECH and not self.options.min_length_ratio:
-            parts = split_at_missed_speech(cut, kept[0].segments, self.system.encoder_frame_seconds)
+            timing = partial(
+                time_tokens, self.system, one.outputs[0], kept[0], cut.seconds, self.options.task
+            )
+            parts = split_at_missed_speech(cut, kept[0].segments, timing, self.system.encoder_frame_seconds)
             joined = self._in_parts(cut, parts, kept[0], splits)
             if len(joined.text.encode()) >= len(whole.text.encode()) + LEAST_GAIN_BYTES:
                 return joined
@@ -287,12 +288,10 @@ class Engine:
         return best.score if is_mean else best.score / max(len(best.tokens), 1)
 
     def _is_invented(self, best: Hypothesis, loops: bool, one: Encoded) -> bool:
-        speech = one.cuts[0].speech
+        speech, mean_score = one.cuts[0].speech, self._mean_score(best)
         if loops:  # its score is no evidence, since a model is sure of each round after the first
             return speech < SURE_SPEECH
-        return self.options.vad and is_invented(
-            self.system.model, one.outputs[0], speech, self._mean_score(best)
-        )
+        return self.options.vad and is_invented(self.system.model, one.outputs[0], speech, mean_score)
 
     def _join(self, heard: Mapping[Cut, Transcript], seconds: float) -> Transcript:
         parts = [cut.place(part) for cut, part in heard.items()]

@@ -32,10 +32,16 @@ def time_hypothesis(
     system: System, encoded: Padded, hypothesis: Hypothesis, seconds: float, task: Task = "transcribe"
 ) -> tuple[Word, ...]:
     """The words that a search found in a batch of one."""
+    tokens, spans = hypothesis.tokens, time_tokens(system, encoded, hypothesis, seconds, task)
+    return time_words(system, *group_tokens(system.tokenizer, tokens), tokens, spans, seconds)
+
+
+def time_tokens(
+    system: System, encoded: Padded, hypothesis: Hypothesis, seconds: float, task: Task
+) -> list[TokenSpan]:
     tokens, frames = hypothesis.tokens, head_frames(system.model, encoded)
     path = token_aligner(system, frames, seconds, hypothesis.language, task)(tokens)
-    spans = path.spans if path else even_spans(len(tokens), audible_frames(system, frames, seconds))
-    return time_words(system, *group_tokens(system.tokenizer, tokens), tokens, spans, seconds)
+    return path.spans if path else even_spans(len(tokens), audible_frames(system, frames, seconds))
 
 
 def head_frames(model: Model, encoded: Padded) -> Tensor:

@@ -125,23 +125,18 @@ class PromptedScorer:
 
     def start(self, encoded: Padded, beam: int) -> _State:
         first, vocabulary = self.decoder.start(encoded, 1), self.decoder.vocabulary
-        given = self.config.language
-        self.languages = (
-            [given] * len(encoded.lengths)
-            if given
-            else choose_languages(self.prompt, first, self.hints.expected)
-        )
-        rows = [
-            [*self.context, vocabulary.start, *self.prompt.tokens(own, self.config.task)]
-            for own in self.languages
-        ]
+        detected = choose_languages(self.prompt, first, self.hints.expected)
+        self.languages = [self.config.language or language for language in detected]
+        prompts = [self.prompt.tokens(language, self.config.task) for language in self.languages]
+        rows = [[*self.context, vocabulary.start, *prompt] for prompt in prompts]
         prefix = torch.tensor(rows, device=first.log_probs.device)
-        decoder = self.decoder.restart(first, prefix[:, :-1] if self.timestamps else prefix, beam)
         earliest = prefix.new_full((len(prefix), beam), vocabulary.size)
-        state = _State(decoder, earliest, torch.ones_like(earliest, dtype=torch.bool), bool(self.timestamps))
-        return (
-            self._choose_mode(state) if self.timestamps else self._constrain(state, self.prompt.never_first)
-        )
+        is_open = torch.ones_like(earliest, dtype=torch.bool)
+        if self.timestamps:  # the prompt's last token would ask for none
+            decoder = self.decoder.restart(first, prefix[:, :-1], beam)
+            return self._choose_mode(_State(decoder, earliest, is_open, at_choice=True))
+        state = _State(self.decoder.restart(first, prefix, beam), earliest, is_open, at_choice=False)
+        return self._constrain(state, is_first=True)
 
     def score(self, state: _State, shortlist: Tensor | None) -> Tensor:
         return self.decoder.score(state.decoder, shortlist)
@@ -153,7 +148,7 @@ class PromptedScorer:
             is_open = is_open if state.at_choice else is_open ^ is_time
             earliest = torch.where(is_time, token + is_open, earliest)  # a segment takes some time
         moved = _State(self.decoder.advance(state.decoder, parent, token), earliest, is_open, False)
-        return self._constrain(moved, self.prompt.never_first if state.at_choice else (), state.at_choice)
+        return self._constrain(moved, is_first=state.at_choice)
 
     def interpret(self, lists: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
         """The search's results with only text in their tokens, and each text once."""
@@ -161,10 +156,8 @@ class PromptedScorer:
         for ranked, language, own in zip(lists, self.languages, by_text, strict=True):
             for found in ranked:
                 text = tuple(token for token in found.tokens if token < self.text_ids)
-                own.setdefault(
-                    text,
-                    replace(found, tokens=text, language=language, segments=self._segments(found.tokens)),
-                )
+                segments = self._segments(found.tokens)
+                own.setdefault(text, replace(found, tokens=text, language=language, segments=segments))
         return [list(own.values()) for own in by_text]
 
     def _segments(self, tokens: tuple[int, ...]) -> tuple[Segment, ...]:
@@ -187,15 +180,16 @@ class PromptedScorer:
         log_probs.fill_(-math.inf).scatter_(-1, token[..., None], 0)
         return state
 
-    def _constrain(self, state: _State, also_never: tuple[int, ...], needs_text: bool = False) -> _State:
+    def _constrain(self, state: _State, is_first: bool) -> _State:
+        """`is_first` says that no text has been written yet."""
         log_probs, end = state.decoder.log_probs, self.decoder.vocabulary.end
         if self.timestamps:
             ids = torch.arange(self.timestamps, log_probs.size(-1), device=log_probs.device)
             times = log_probs[..., self.timestamps :].masked_fill(ids < state.earliest[..., None], -math.inf)
             log_probs[..., :end][~state.is_open] = -math.inf
-        log_probs[..., [*self.prompt.never, *also_never]] = -math.inf
+        log_probs[..., [*self.prompt.never, *(self.prompt.never_first if is_first else ())]] = -math.inf
         log_probs[..., self.text_ids :] = -math.inf
-        if self.timestamps and not needs_text:
+        if self.timestamps and not is_first:
             # Neighbouring times mean the same. The likeliest stands for all, or they would fill the beam.
             log_probs.scatter_(-1, ids[times.argmax(-1, keepdim=True)], times.logsumexp(-1, keepdim=True))
         return state._replace(decoder=state.decoder._replace(log_probs=log_probs.log_softmax(-1)))

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import soundfile
 import torch
@@ -18,6 +19,7 @@ from asrtool.inference.coverage import split_at_missed_speech
 from asrtool.inference.engine import Engine
 from asrtool.inference.inputs import Source, as_input
 from asrtool.inference.segmenting import Cut
+from asrtool.search.alignment import TokenSpan
 from asrtool.search.attention_alignment import align_by_attention
 from asrtool.search.beam import Hypothesis, Segment
 from asrtool.search.decoding import DecodeConfig, search
@@ -149,6 +151,14 @@ def test_a_result_does_not_depend_on_the_batch(system):
         assert replace(found, score=0) == replace(single, score=0)
 
 
+def test_the_pieces_of_a_recording_share_one_language(system):
+    engine, samples = Recognizer(system).engine(vad=False, search="greedy"), np.tile(audio(), 8)
+    (found,) = engine.cut([as_input(samples, "a", 16000, engine.reader)])
+    (language,) = {cut.language for cut in found.cuts}
+    assert len(found.cuts) > 2 and language in ("en", "de", "ko")
+    assert {part.language for part in engine.decode(found.cuts) if part.text} == {language}
+
+
 def test_the_json_has_the_language_and_the_words_times(checkpoint, command, tmp_path):
     soundfile.write(tmp_path / "a.wav", audio(), 16000)
     options = ["--no-vad", "--format", "json", "--language", "ko", "--task", "translate", "--prompt", "Hi"]
@@ -173,7 +183,8 @@ def test_a_poor_result_gives_way_to_a_better_one_without_the_prompt(system, monk
         ([(0, 4, 12), (4, 8, 12), (8, 12, 12)], None),
         ([(0, 4, 12), (4, 8, 12)], 8),
         ([(4, 8, 12), (8, 12, 12)], 4),
-        ([(0, 7, 5), (9, 12, 12)], 4),  # its times cover two sentences, and its text only one
+        ([(0, 8, 5), (8, 12, 12)], 4),  # its times cover two sentences, and its tokens only the second
+        ([(0, 8, 5), (8, 12, 12)], None),  # a slow speaker
     ],
 )
 def test_a_piece_is_split_at_a_pause_beside_the_speech_that_is_missed(segments, pause, monkeypatch):
@@ -182,7 +193,9 @@ def test_a_piece_is_split_at_a_pause_beside_the_speech_that_is_missed(segments, 
     speech[(times - (pause or 0)).abs() < 0.7] = 0
     monkeypatch.setattr("asrtool.inference.coverage.detect_speech", lambda *_: speech)
     cut = Cut(Source(1200, 0.01, lambda span: None, lambda span: None, 16000), Span(0, 1200))
-    parts = split_at_missed_speech(cut, [Segment(50 * a, 50 * b, count) for a, b, count in segments], 0.02)
+    timed = [Segment(50 * start, 50 * stop, count) for start, stop, count in segments]
+    tokens = [TokenSpan(start, start + 10, 1) for start in range(200 if pause else 0, 600, 40)]
+    parts = split_at_missed_speech(cut, timed, lambda: tokens, 0.02)
     assert [part.seconds for part in parts] == (pytest.approx([pause, 12 - pause], abs=0.5) if pause else [])
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from asrtool.errors import UserError
+from asrtool.search.beam import Weighted, beam_search
 from asrtool.search.ctc import greedy_ctc
 from asrtool.search.decoding import search
 from asrtool.search.options import DecodeConfig
@@ -117,6 +118,29 @@ def test_the_decoders_own_limit_is_kept_and_reported():
 def test_options_that_the_model_cannot_follow_are_refused(head, options, cause):
     with pytest.raises(UserError, match=cause):
         search(tiny_model(head), random_frames([4], 8), DecodeConfig(**options))
+
+
+class ShortOrLong:
+    """Ends after one token at a fair score, or pays once to go on and is sure of the rest."""
+
+    def start(self, encoded, beam):
+        return torch.zeros(1, beam, dtype=torch.long)
+
+    def advance(self, steps, parent, token):
+        return steps + 1
+
+    def score(self, steps, shortlist):
+        going_on, ending = {0: (-0.5, -50), 1: (-2, -0.2), 12: (-50, 0)}.get(int(steps[0, 0]), (0, -50))
+        scores = torch.full((*steps.shape, VOCABULARY.size), -50.0)
+        scores[..., LABELS[0]], scores[..., VOCABULARY.end] = going_on, ending
+        return scores
+
+
+@pytest.mark.parametrize("nbest", [1, 3])
+def test_per_token_waits_for_a_hypothesis_whose_mean_is_yet_to_rise(nbest):
+    scorers, limits = [Weighted(ShortOrLong(), 1)], (torch.tensor([0]), torch.tensor([20]))
+    (found,) = beam_search(random_frames([20], 8), scorers, VOCABULARY, *limits, 3, nbest, per_token=True)
+    assert (len(found[0].tokens), found[0].score) == (12, pytest.approx(-2.5 / 13))
 
 
 def test_per_token_ranks_by_the_mean_score():
