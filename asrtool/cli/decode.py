@@ -7,8 +7,10 @@ import typer
 from asrtool.cli.model_options import (
     Beam,
     Cmd,
+    DecodeOverrides,
     Device,
     Ensemble,
+    Hotwords,
     Inputs,
     Language,
     Lm,
@@ -21,6 +23,7 @@ from asrtool.cli.model_options import (
     Shard,
     TrustCode,
     choose_lm,
+    decode_overrides,
 )
 from asrtool.cli.options import AllowCommands, Channels, SkipBad, Track
 from asrtool.cli.overwrite import Overwrite
@@ -56,9 +59,7 @@ def decode(
     token_lm_share: Annotated[
         float | None, typer.Option(help="With two language models, the share of the one over tokens.")
     ] = None,
-    hotwords: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Favour these words or phrases, one a line.")
-    ] = None,
+    hotwords: Hotwords = None,
     hotword_boost: Annotated[float | None, typer.Option(help="Multiplies the hotwords' bonuses.")] = None,
     ensemble: Ensemble = None,
     nbest: Annotated[
@@ -86,12 +87,7 @@ def decode(
     prompt: Annotated[
         str | None, typer.Option(metavar="TEXT", help="For Whisper: text whose names and style it follows.")
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="KEY=VALUE", help="Change a key of `decode`, such as beam=4. Repeatable."
-        ),
-    ] = None,
+    overrides: DecodeOverrides = None,
     precision: Precision = "auto",
     device: Device = "auto",
     nj: Nj = 1,
@@ -110,11 +106,9 @@ def decode(
     Search options default to the `decode` section of the model's config, and its tuned.yaml.
     """
     from asrtool.checkpoints.sources import locate
-    from asrtool.config import load_settings
     from asrtool.data.audio import ReadOptions
     from asrtool.inference.inputs import read_inputs
     from asrtool.inference.job import DecodeJob
-    from asrtool.inference.options import DecodeOptions
     from asrtool.inference.recognizer import Recognizer
     from asrtool.inference.subtitles import SubtitleStyle
     from asrtool.inference.writers import Output
@@ -130,7 +124,7 @@ def decode(
     recognizer = Recognizer.load(model, device if sharding.works_here else "cpu", precision, trust_code)
     engine = recognizer.engine(
         ReadOptions(channel, allow_commands, skip_bad, track),
-        load_settings(DecodeOptions, None, [text.removeprefix("decode.") for text in overrides or ()]),
+        decode_overrides(overrides),
         search=search,
         beam=beam,
         ctc_weight=ctc_weight,

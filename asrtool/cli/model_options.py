@@ -1,7 +1,7 @@
 """Arguments that the commands with a config or a model share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -47,6 +47,13 @@ Lm = Annotated[
     ),
 ]
 NoLm = Annotated[bool, typer.Option("--no-lm", help="Do without the model's own language model.")]
+Hotwords = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Favour these words or phrases, one a line.")
+]
+DecodeOverrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of `decode`, such as beam=4. Repeatable."),
+]
 Ensemble = Annotated[
     list[Path] | None,
     typer.Option(metavar="MODEL", help="Search with this model too; it has the same tokens. Repeatable."),
@@ -68,3 +75,10 @@ def choose_lm(lm: list[Path] | None, no_lm: bool) -> list[Path] | Literal[False]
     if lm and no_lm:
         raise UserError("--lm and --no-lm contradict each other; give one")
     return False if no_lm else lm or None
+
+
+def decode_overrides(overrides: list[str] | None) -> dict[str, Any]:
+    from asrtool.config import load_settings
+    from asrtool.inference.options import DecodeOptions
+
+    return load_settings(DecodeOptions, None, [text.removeprefix("decode.") for text in overrides or ()])

@@ -10,8 +10,19 @@ from typing import Annotated, cast
 
 import typer
 
-from asrtool.cli.model_options import Device, Language, Lm, ModelDir, NoLm, Precision, TrustCode, choose_lm
-from asrtool.cli.search_options import DecodeOverrides, Hotwords, decode_overrides
+from asrtool.cli.model_options import (
+    DecodeOverrides,
+    Device,
+    Hotwords,
+    Language,
+    Lm,
+    ModelDir,
+    NoLm,
+    Precision,
+    TrustCode,
+    choose_lm,
+    decode_overrides,
+)
 from asrtool.errors import UserError
 
 READ_SECONDS = 0.5  # at most, at a time

@@ -71,7 +71,7 @@ class Stream:
             raise UserError("this stream is finished; start another with `Recognizer.stream`")
         started, floats = time.monotonic(), self._as_mono(samples)
         self._debt = max(self._debt - BUSY_SHARE * len(floats) / self._rate, 0)
-        events = self._finals(self._endpointer.feed(floats))
+        events = self._finals(list(self._endpointer.feed(floats)))  # all are cut, even if one fails
         if self._partials and not self._debt:
             events += self._partial()
         self._debt += time.monotonic() - started

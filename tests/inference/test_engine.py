@@ -7,11 +7,15 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from asrtool import Recognizer, UserError
 from asrtool.data.datadir import Utterance, read_data_dir, write_data_dir
 from asrtool.data.tables import format_table
+from asrtool.inference.engine import cuts_of
+from asrtool.inference.inputs import as_input
 from asrtool.inference.tuning import EncodedSet
+from tests.tones import speak, tone_system
 from tests.voices import RATE, sentences
 
 
@@ -101,3 +105,15 @@ def test_set_changes_a_key_or_clears_it(command, model, folder):
     assert cleared == decode("--penalty", 3, "--piece-seconds", 20) != decode("--penalty", 3)
     with pytest.raises(UserError, match="did you mean 'beam'"):
         decode("--set", "beem=3")
+
+
+def test_a_cpu_encodes_unlike_lengths_apart_with_the_same_result(monkeypatch):
+    engine, shapes = Recognizer(tone_system()).engine(), []
+    cuts = cuts_of(engine.cut([as_input(speak(n)[0], "", None, engine.reader) for n in (20, 19, 3)]))
+    alone = [engine.encode([cut]).outputs[0] for cut in cuts]
+    encode = engine.system.model.encode
+    monkeypatch.setattr(engine.system.model, "encode", lambda x: shapes.append(len(x.values)) or encode(x))
+    values, lengths = engine.encode(cuts).outputs[0]
+    assert shapes == [2, 1]
+    for row, length, (own, (frames,)) in zip(values, lengths, alone, strict=True):
+        torch.testing.assert_close(row[:length], own[0, :frames])
