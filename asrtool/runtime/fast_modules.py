@@ -35,7 +35,8 @@ class ImageTimeConv(TimeConv):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
         # A CPU's are up to 6 times as fast on a row, but for a depthwise backward pass they want a column.
-        column = not x.is_cpu or (self.groups > 1 and x.requires_grad)
+        # With wider groups, oneDNN's bf16 kernel for a column gives wrong values.
+        column = not x.is_cpu or (self.groups == self.in_channels and x.requires_grad)
         thin = 3 if column else 2
 
         def along_time(size: int, across: int) -> tuple[int, int]:

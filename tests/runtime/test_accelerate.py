@@ -8,6 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from asrtool.attention.multihead import SelfAttention
+from asrtool.models.layers import TimeConv
 from asrtool.runtime import accelerate as tables
 from asrtool.runtime import fast_modules
 from asrtool.runtime.accelerate import accelerate, accelerate_training, replace_modules
@@ -53,6 +54,20 @@ def test_a_fast_model_trains_and_evaluates_as_the_plain_one(subsampler, encoder,
     assert_close(training_step(fast), training_step(plain), atol=2e-4, rtol=1e-3)
     assert_close(evaluation(fast), evaluation(plain), atol=5e-5, rtol=1e-4)
     assert list(fast.state_dict()) == list(plain.state_dict())
+
+
+def test_wav2vec2s_wide_grouped_convolution_trains_in_bf16():
+    torch.manual_seed(0)
+    model, results = nn.ModuleList([TimeConv(96, 96, 129, groups=2)]), []
+    x, mask = torch.randn(2, 135, 96, requires_grad=True), torch.ones(2, 135, dtype=torch.bool)
+    for is_fast in (False, True):
+        if is_fast:
+            accelerate_training(model)
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_fast):
+            y = model[0](x, mask).float()
+        results.append([y, *torch.autograd.grad(y.square().sum(), [x, model[0].weight])])
+    for exact, found in zip(*results, strict=True):
+        assert (found - exact).norm() < 0.02 * exact.norm()
 
 
 def test_a_gpus_modules_give_the_same_and_leave_torchs_flags():
