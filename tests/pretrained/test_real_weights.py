@@ -18,7 +18,10 @@ pytestmark = pytest.mark.pretrained
     ],
 )
 def test_a_model_gives_transformers_transcripts(name, real_data):
-    theirs = read_table(real_data / f"hypotheses/test-other-50.{name.split('/')[1]}.hyp")
+    stored = real_data / f"hypotheses/test-other-50.{name.split('/')[1]}.hyp"
+    if not stored.exists():
+        pytest.skip(f"the test data has no {stored.name}")
+    theirs = read_table(stored)
     paths = sorted(real_data.glob("LibriSpeech/test-other/*/*/*.flac"))
     ours = Recognizer.load(name, precision="fp32").transcribe(paths)
     differing = [
