@@ -30,8 +30,9 @@ tune: true
 by_corpus:
   sample_rate < 16000: {features.sample_rate: 8000}
   characters > 150: {tokens: {kind: char}, train.dev_unit: char} # Chinese, Japanese or Korean
-  words > 1000 and characters <= 150: {lm.words: true, augment.splice.excerpt_seconds: 4} # sentences
+  words > 1000 and characters <= 150: {lm.words: true} # an open vocabulary
   hours > 3: # as in egs/mini_librispeech
+    augment.splice.excerpt_seconds: 4
     model.encoder.layers: 8
     model.encoder.dim: 144
     model.encoder.heads: 3

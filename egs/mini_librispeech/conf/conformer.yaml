@@ -24,5 +24,6 @@ train:
   schedule: {kind: linear, warmup: 0.02}
   select_by: last
   average: 1
-lm: {words: true, order: 4}
+lm: {words: true, order: 4, min_counts: [1, 1, 1, 2]}
+decode: {beam: 200}
 tune: true
