@@ -48,8 +48,7 @@ def atomic_file(path: Path) -> Iterator[Path]:
             error.filename = error.filename or str(path)
             raise
         scratch.replace(path)
-    with suppress(OSError):  # some network file systems cannot sync a folder
-        sync(path.parent)
+    sync(path.parent)
 
 
 @contextmanager
@@ -63,7 +62,8 @@ def _opened(path: Path) -> Iterator[int]:
 
 def sync(path: Path) -> None:
     """Wait until it is on the disk, where it outlives the machine."""
-    with _opened(path) as descriptor:
+    excused = [OSError] if path.is_dir() else []  # some network file systems cannot sync a folder
+    with suppress(*excused), _opened(path) as descriptor:
         os.fsync(descriptor)
 
 

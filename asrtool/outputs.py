@@ -101,8 +101,7 @@ class OutputFolder:
                 sync(scratch / name)
             with locked(self._own_ledger):
                 self._move_in(scratch, names, set(remove) - set(names), last)
-        with suppress(OSError):  # some network file systems cannot sync a folder
-            sync(self.path)
+        sync(self.path)
 
     def _move_in(self, scratch: Path, names: list[str], remove: set[str], last: Collection[str]) -> None:
         self.check([*names, *remove])

@@ -51,9 +51,8 @@ def read_mix(recording: Recording, start: int, stop: int) -> np.ndarray:
     mix = steps.reshape(-1, recording.channels).dot(weights).reshape(steps.shape[:2])  # [steps, frames]
     energy = np.diagonal(steps.mT @ steps, axis1=1, axis2=2)  # [steps, channels]
     # Unrelated channels would give the mix twice this energy. One that was left out must be far louder.
-    cancelled = np.flatnonzero(
-        _energy(mix) < energy.sum(1) * weights.max() ** 2 / (2 if weights.all() else 8)
-    )
+    least = energy.sum(1) * weights.max() ** 2 / (2 if weights.all() else 8)
+    cancelled = np.flatnonzero(_energy(mix) < least)
     loud = energy[cancelled] >= energy[cancelled].max(1, keepdims=True) / 2
     mix[cancelled] = steps[cancelled, :, loud.argmax(1)]
     return mix.reshape(-1)[span]

@@ -15,7 +15,7 @@ from asrtool.audio import commands, mp3, sndfile
 from asrtool.audio.cache import Cache
 from asrtool.audio.containers import check_container, read_at, set_wav_length
 from asrtool.audio.faults import NoTemporarySpace, cut_short, no_such_track
-from asrtool.audio.samples import BLOCK_FRAMES, Recording, spool, spooled_recording
+from asrtool.audio.samples import BLOCK_FRAMES, Recording, spool, spooled_copy
 from asrtool.errors import UserError
 
 
@@ -36,7 +36,7 @@ def open_recording(entry: str, track: int | None, allow_commands: bool, keep: bo
     if known and allow_commands and (os.sep in known.words[0] or not os.path.isfile(known.file)):
         known = None  # run it exactly as written
     runs = commands.is_command(entry) and not (known and known.only_decodes)
-    path, offset = (known.file, None) if known else _split_offset(entry)
+    path, offset = (known.file, None) if known else split_offset(entry)
     if runs and not known:  # nothing tells when its output changes
         commands.check_allowed(entry, allow_commands)
         key: object = (entry, track) if keep else None
@@ -61,9 +61,8 @@ def open_recording(entry: str, track: int | None, allow_commands: bool, keep: bo
                 recording = _one_channel(recording, known.channel)
             if recording.channels > 1:
                 recording = replace(recording, key=key)
-                if (
-                    recording.frames <= BLOCK_FRAMES
-                ):  # it is read to compare its channels, and then to mix them
+                # A clip is read to compare its channels, and then to mix them.
+                if recording.frames <= BLOCK_FRAMES:
                     recording = replace(recording, read=partial(_read_clip, recording))
             yield recording
 
@@ -72,7 +71,7 @@ def decode_bytes(data: bytes, track: int | None) -> Recording:
     return _load(io.BytesIO(data), track)
 
 
-def _split_offset(entry: str) -> tuple[str, int | None]:
+def split_offset(entry: str) -> tuple[str, int | None]:
     """`a.ark:17` is the audio at that byte of an archive, unless a file has that very name."""
     path, colon, offset = entry.rpartition(":")
     archived = colon and offset.isdecimal() and not os.path.exists(entry)
@@ -135,11 +134,7 @@ def _decode_whole(file: BinaryIO, path: str, track: int | None) -> Recording:
 def _load(file: BinaryIO, track: int | None) -> Recording:
     """A recording that outlives its file, which is closed."""
     with file, _open_seekable(file, "", track) as found:
-        if found is None:
-            return _decode_whole(file, "", track)
-        starts = range(0, found.frames, BLOCK_FRAMES)
-        blocks = (found.read(start, min(start + BLOCK_FRAMES, found.frames)) for start in starts)
-        return spooled_recording(blocks, found.rate, found.channels)
+        return spooled_copy(found) if found else _decode_whole(file, "", track)
 
 
 def _read_clip(clip: Recording, start: int, stop: int) -> np.ndarray:

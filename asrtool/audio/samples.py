@@ -86,3 +86,10 @@ def spooled_recording(blocks: Iterable[np.ndarray], rate: int, channels: int) ->
     file = spool(map(counted, blocks))
     weakref.finalize(read, file.close)
     return Recording(rate, channels, frames, read)
+
+
+def spooled_copy(recording: Recording) -> Recording:
+    """It is read once, in order."""
+    starts = range(0, recording.frames, BLOCK_FRAMES)
+    blocks = (recording.read(start, min(start + BLOCK_FRAMES, recording.frames)) for start in starts)
+    return spooled_recording(blocks, recording.rate, recording.channels)

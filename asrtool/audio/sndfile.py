@@ -9,7 +9,7 @@ import soundfile
 from asrtool.audio.containers import check_logged_sizes, read_at
 from asrtool.audio.faults import cut_short
 from asrtool.audio.limits import check_audio_size
-from asrtool.audio.samples import BLOCK_FRAMES, Recording, spooled_recording
+from asrtool.audio.samples import Recording, spooled_copy
 
 # A lossy decoder needs some audio before a segment, to reach the state that it would have had.
 RUN_UP_SECONDS = 0.5
@@ -63,11 +63,8 @@ def recording_of(sound: soundfile.SoundFile) -> Recording:
             raise cut_short(f"it ends before the {sound.frames / sound.samplerate:.2f} s that it promises")
         return samples[start - first :]
 
-    if sound.seekable():
-        return Recording(sound.samplerate, sound.channels, sound.frames, read, sound.format == "FLAC")
-    starts = range(0, sound.frames, BLOCK_FRAMES)
-    blocks = (read(start, min(start + BLOCK_FRAMES, sound.frames)) for start in starts)
-    return spooled_recording(blocks, sound.samplerate, sound.channels)
+    recording = Recording(sound.samplerate, sound.channels, sound.frames, read, sound.format == "FLAC")
+    return recording if sound.seekable() else spooled_copy(recording)
 
 
 def _read_floats(sound: soundfile.SoundFile, frames: int) -> np.ndarray:

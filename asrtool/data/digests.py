@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from asrtool.audio.commands import is_command, known_command
+from asrtool.audio.recordings import split_offset
 from asrtool.data.archives import matrix_span
 from asrtool.data.datadir import Utterance
 from asrtool.errors import UserError
@@ -47,15 +48,15 @@ def read_training_record(model: Path) -> set[str]:
 
 
 def _digest_recording(entry: str) -> str | None:
-    path, _, offset = entry.rpartition(":")
+    path, offset = split_offset(entry)
     try:
         if is_command(entry):
             command = known_command(entry)
             if command is None:
                 return None
             return _digest(_digest_file(command.file), [w for w in command.words[1:] if w != command.file])
-        if offset.isdecimal() and not os.path.exists(entry):  # its end in the archive is not known
-            return _digest_span(path, int(offset), FEWEST_BLOCKS * BLOCK_BYTES)
+        if offset is not None:  # its end in the archive is not known
+            return _digest_span(path, offset, FEWEST_BLOCKS * BLOCK_BYTES)
         return _digest_file(entry)
     except OSError:
         return None

@@ -79,9 +79,8 @@ def _read_folder(folder: Path) -> list[Utterance]:
 
 
 def is_one_input(audio: object) -> bool:
-    return isinstance(audio, str | os.PathLike | bytes | bytearray | np.ndarray | Tensor) or hasattr(
-        audio, "read"
-    )
+    kinds = str | os.PathLike | bytes | bytearray | np.ndarray | Tensor
+    return isinstance(audio, kinds) or hasattr(audio, "read")
 
 
 def as_input(audio: Audio, name: str, sample_rate: int | None, reader: FeatureSource) -> Input:

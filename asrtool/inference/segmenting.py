@@ -136,9 +136,8 @@ class Segmenter:
         if source.samples is None:
             features = source.features(span)
             changes = F.pad(features.diff(dim=0).any(1), (1, 0))
-            return changes.float(), features[:, : 1 if isinstance(self.features, MfccConfig) else None].mean(
-                1
-            )
+            loudness = features[:, 0] if isinstance(self.features, MfccConfig) else features.mean(1)
+            return changes.float(), loudness
         samples, hop = source.samples(span), round(source.sample_rate * source.frame_seconds)
         hops = F.pad(samples, (0, frames * hop - len(samples))).view(frames, hop)
         # The first follows vowels, and the second, which stresses high frequencies, follows consonants.

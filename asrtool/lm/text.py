@@ -65,13 +65,10 @@ def _starts_with_ids(path: Path, lines: list[str]) -> bool:
     """Ids are nearly all different, are not words of the text, and have a digit or a joining mark."""
     rows = [line.split() for line in lines[:LINES_TO_JUDGE]]
     ids = {row[0] for row in rows} - {word for row in rows for word in row[1:]}
-    if len(ids) == len(rows) > 0 and any(path.with_name(name).exists() for name in ("utt2spk", "wav.scp")):
-        return path.name == "text" or _look_like_ids(rows, ids)
-    return _look_like_ids(rows, ids)
-
-
-def _look_like_ids(rows: list[list[str]], candidates: set[str]) -> bool:
-    ids = {key for key in candidates if re.search(r"[\d_]|\w-\w", key)}
+    is_table = path.name == "text" and any(path.with_name(name).exists() for name in ("utt2spk", "wav.scp"))
+    if is_table and len(ids) == len(rows) > 0:
+        return True
+    ids = {key for key in ids if re.search(r"[\d_]|\w-\w", key)}
     with_id = [row for row in rows if row[0] in ids]
     # Tables that were joined may repeat an id. A list of single words has no ids.
     varied, followed = 4 * len(ids) > len(rows), 2 * sum(len(row) > 1 for row in rows) > len(rows)
