@@ -1,5 +1,7 @@
 """Files of weights: safetensors, with a checksum in their metadata."""
 
+import os
+import re
 import zlib
 from collections import Counter
 from collections.abc import Mapping
@@ -22,7 +24,15 @@ def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
         name: x.to("cpu", copy=users[x.untyped_storage().data_ptr()] > 1).contiguous()
         for name, x in weights.items()
     }
-    path.write_bytes(safetensors.torch.save(packed, {CHECKSUM: _checksum(packed)}))
+    path.touch()
+    mode = path.stat().st_mode  # the library may put a private file in its place
+    try:
+        safetensors.torch.save_file(packed, path, {CHECKSUM: _checksum(packed)})
+    except safetensors.SafetensorError as error:
+        if found := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
+        raise
+    path.chmod(mode)
 
 
 def load_weights(path: Path) -> dict[str, Tensor]:

@@ -97,6 +97,7 @@ def train(
             files = DecodingFiles(task, model)
             files.add_lm(train_dir, dev_dir)
             files.add_tuned(dev_dir, reading, unit or settings.train.dev_unit, overrides)
+            task.model.to("meta")  # frees the weights, which the comparison loads again
             if baseline and baseline.choose(model, folder, settings.train.must_beat_source):
                 files.forget()
                 result = replace(result, scores={"dev_error": baseline.error}, kept_source=True)

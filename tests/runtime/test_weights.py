@@ -1,4 +1,5 @@
 import random
+import resource
 
 import pytest
 import safetensors.torch
@@ -34,3 +35,16 @@ def test_overwritten_bytes_are_named_as_damage(size, fill, tmp_path):
             (tmp_path / "damaged").write_bytes(damaged)
             with pytest.raises(UserError, match="damaged: damaged weights"):
                 load_weights(tmp_path / "damaged")
+
+
+def test_the_file_is_an_ordinary_one_and_a_failed_write_names_its_cause(tmp_path):
+    (tmp_path / "plain").touch()
+    save_weights(WEIGHTS, tmp_path / "weights")
+    assert (tmp_path / "weights").stat().st_mode == (tmp_path / "plain").stat().st_mode
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            save_weights(WEIGHTS, tmp_path / "other")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
