@@ -59,7 +59,7 @@ def _list_files(name: str, cached: Path | None) -> list[str]:
     with suppress(CachedRepoTreeNotFoundError):
         return [file.path for file in get_cached_repo_tree(name)]
     try:
-        return HfApi().list_repo_files(name, revision=cached and cached.name)
+        return HfApi().list_repo_files(name, revision=cached.name if cached else None)
     except Exception:
         if cached and (cached / "config.json").is_file() and any(map(any, map(cached.glob, WEIGHT_FILES))):
             return [file.name for file in cached.iterdir()]
@@ -94,4 +94,4 @@ def _fetch(name: str, cached: Path | None, files: list[str]) -> Path:
     if cached and all((cached / file).is_file() for file in files):
         return cached
     patterns = list(map(glob.escape, files))
-    return Path(snapshot_download(name, revision=cached and cached.name, allow_patterns=patterns))
+    return Path(snapshot_download(name, revision=cached.name if cached else None, allow_patterns=patterns))
