@@ -40,6 +40,7 @@ from asrtool.text.spelling import Speller
 # The text's reading of a gap may be less likely than the heard one by so much, in nats. For each token it
 # is also let off a share of what a blind guess would cost, since a model mishears much that is said.
 MARGIN, SHARE_OF_GUESS = 15.0, 0.5
+DECODER_SHARE_OF_GUESS = 0.25  # a decoder knows the language, so it pays less for text that is not said
 SLOWEST, FASTEST = 1, 30  # characters a second in which a text can be said
 TOKEN_SECONDS = 0.3  # a token may be said for so much longer than its frames last
 EVIDENCE_A_LETTER = 2.0  # against a reading that is too long for its time
@@ -71,7 +72,8 @@ class Aligner:
         self.engine, system = engine, engine.system
         self.system, self.model, self.speller = system, system.model, Speller(system.tokenizer)
         self.spell = cache(self.speller.spell)
-        self.allowance = SHARE_OF_GUESS * math.log(system.tokenizer.vocabulary.size)
+        share = SHARE_OF_GUESS if self.model.ctc or self.model.transducer else DECODER_SHARE_OF_GUESS
+        self.allowance = share * math.log(system.tokenizer.vocabulary.size)
 
     @torch.inference_mode()
     def align(self, pieces: Iterable[tuple[Cut, Padded]], text: str, seconds: float) -> Alignment:

@@ -1,5 +1,6 @@
 """One language for a recording, which a piece leaves only on strong evidence."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,24 +11,28 @@ from asrtool.models.model import Model
 from asrtool.search.prompted import Expected, choose_languages, prompt_of, prompted_decoder
 from asrtool.tensors import pad
 
-LEAST_EXCERPTS = 3  # in the window from which the language is told, if the recording has so many pieces
+MOST_VOTES, PIECES_A_VOTE = 3, 5  # each vote on a recording's language costs a pass of the encoder
 # By what odds a piece must prefer another language. A word or two can sound surely like any.
 SENTENCE_SECONDS, SENTENCE_ODDS, WORD_ODDS = 3.0, 1e2, 1e5
 
 
 @torch.inference_mode()
 def with_one_language(model: Model, cuts: list[Cut]) -> list[Cut]:
-    """One recording's cuts with its language, which is told from one window of the longest ones."""
+    """One recording's cuts with its language, on which the longest ones vote by their lengths."""
     decoder = prompted_decoder(model)
-    if not (decoder and model.max_frames and prompt_of(model).languages and len(cuts) > 1):
+    if not (decoder and prompt_of(model).languages and len(cuts) > 1):
         return cuts
-    excerpts, room = [], model.max_frames
-    for cut in sorted(cuts, key=lambda cut: -cut.frames):
-        if room:
-            excerpts.append(cut.features()[: min(room, model.max_frames // min(len(cuts), LEAST_EXCERPTS))])
-            room -= len(excerpts[-1])
-    encoded = model.encode(pad([torch.cat(excerpts)]).to(model.device))
-    (language,) = choose_languages(prompt_of(model), decoder.start(encoded, 1))
+    waiting, votes = sorted(cuts, key=lambda cut: cut.frames), Counter[str | None]()
+    for _ in range(min(1 + len(cuts) // PIECES_A_VOTE, MOST_VOTES)):
+        # Short pieces are heard together. Long ones are not, since the model takes a mixture for English.
+        voters: list[Cut] = []
+        while waiting and sum(cut.seconds for cut in voters) < SENTENCE_SECONDS:
+            voters.append(waiting.pop())
+        if voters:
+            features = torch.cat([cut.features() for cut in voters])[: model.max_frames]
+            encoded = model.encode(pad([features]).to(model.device))
+            votes[choose_languages(prompt_of(model), decoder.start(encoded, 1))[0]] += len(features)
+    ((language, _),) = votes.most_common(1)
     return [replace(cut, language=language) for cut in cuts]
 
 
