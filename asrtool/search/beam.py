@@ -17,8 +17,8 @@ from asrtool.text.tokens import Vocabulary
 
 SHORTLIST_RATIO = 1.5  # candidates for each hypothesis, as a multiple of the beam
 LEAST_SHORTLIST = 8
-# A mean score can always rise. A hypothesis lives while so many more sure tokens would put it first.
-LOOKAHEAD = 16
+# A mean score can always rise, so a hypothesis lives while its sum is within this of the best mean's.
+MEAN_MARGIN = 2.0
 
 
 class Scorer(Protocol):
@@ -128,7 +128,8 @@ def beam_search(
         beams = _extend(beams, token, end, counts)
 
         if per_token:
-            may_win = (beams.scores / (counts + LOOKAHEAD)).amax(1) > beams.ended_scores[:, 0]
+            hopes = (beams.scores + MEAN_MARGIN * ~_repeats(beams.tokens)) / counts
+            may_win = hopes.amax(1) > beams.ended_scores[:, 0]
             done = ~(may_win | ((beams.scores / counts).amax(1) > beams.ended_scores[:, -1]))
         else:
             # No log-probability raises a score, so without a scorer of bonuses this bound is exact.
@@ -191,6 +192,11 @@ def _extend(beams: _Beams, token: Tensor, end: int, divisor: Tensor | int) -> _B
     ended_tokens = reorder(torch.cat([F.pad(beams.ended_tokens, (0, 1), value=end), tokens], 1), place)
     scores = scores.masked_fill(ending, -math.inf)
     return beams._replace(scores=scores, tokens=tokens, ended_scores=ended_scores, ended_tokens=ended_tokens)
+
+
+def _repeats(tokens: Tensor) -> Tensor:
+    """[B, K]: whether the last two tokens have come together before. A loop's mean would rise for ever."""
+    return ((tokens[..., :-2] == tokens[..., -2:-1]) & (tokens[..., 1:-1] == tokens[..., -1:])).any(2)
 
 
 def _take(state: Any, chosen: Tensor) -> Any:
