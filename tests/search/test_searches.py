@@ -130,9 +130,11 @@ class ShortOrLong:
         return steps + 1
 
     def score(self, steps, shortlist):
-        going_on, ending = {0: (-0.5, -50), 1: (-2, -0.2), 12: (-50, 0)}.get(int(steps[0, 0]), (0, -50))
+        step = min(int(steps[0, 0]), 10)
+        going_on, ending = {0: (-0.5, -50), 1: (-2, -0.2), 10: (-50, 0)}.get(step, (0, -50))
+        label = LABELS[[0, 0, 1, 1, 0, 2, 2, 1, 2, 0, 0][step]]  # no pair comes twice, as in a loop
         scores = torch.full((*steps.shape, VOCABULARY.size), -50.0)
-        scores[..., LABELS[0]], scores[..., VOCABULARY.end] = going_on, ending
+        scores[..., label], scores[..., VOCABULARY.end] = going_on, ending
         return scores
 
 
@@ -140,7 +142,7 @@ class ShortOrLong:
 def test_per_token_waits_for_a_hypothesis_whose_mean_is_yet_to_rise(nbest):
     scorers, limits = [Weighted(ShortOrLong(), 1)], (torch.tensor([0]), torch.tensor([20]))
     (found,) = beam_search(random_frames([20], 8), scorers, VOCABULARY, *limits, 3, nbest, per_token=True)
-    assert (len(found[0].tokens), found[0].score) == (12, pytest.approx(-2.5 / 13))
+    assert (len(found[0].tokens), found[0].score) == (10, pytest.approx(-2.5 / 11))
 
 
 def test_per_token_ranks_by_the_mean_score():
