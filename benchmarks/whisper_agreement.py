@@ -1,7 +1,8 @@
 """Compare whisper-tiny's greedy fp32 transcripts of English audio in transformers and in asrtool.
 
 TRANSFORMERS_PYTHON benchmarks/whisper_agreement.py FILE... > theirs
-asrtool decode openai/whisper-tiny FILE... --search greedy --language en --precision fp32 | diff theirs -
+asrtool decode openai/whisper-tiny FILE... --search greedy --language en --precision fp32 \\
+    --set timestamps=false | diff theirs -
 """
 
 import sys

@@ -7,7 +7,7 @@ fails has its `UserError` in place of a result, and the others go on.
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -23,26 +23,22 @@ from asrtool.errors import UserError, is_out_of_memory
 from asrtool.features.pauses import Span
 from asrtool.features.source import FeatureSource
 from asrtool.features.spectral import AudioFeaturesConfig, compute_batch
-from asrtool.inference.coverage import split_at_missed_speech
-from asrtool.inference.hallucinations import POOR_SCORE, is_invented, without_loops
 from asrtool.inference.inputs import Input, Source, measure, open_sources
 from asrtool.inference.language import expected_languages, with_one_language
 from asrtool.inference.options import DecodeOptions
-from asrtool.inference.segmenting import SURE_SPEECH, Cut, Segmenter
+from asrtool.inference.retries import MOST_SPLITS, settle
+from asrtool.inference.segmenting import Cut, Segmenter
 from asrtool.inference.transcript import Piece, Transcript, join_transcripts
-from asrtool.inference.word_times import can_time_words, time_hypothesis, time_tokens
+from asrtool.inference.word_times import can_time_words, time_hypothesis
 from asrtool.models.model import Model
 from asrtool.search.beam import Hypothesis
 from asrtool.search.decoding import search
 from asrtool.search.fusion import Fusion
-from asrtool.search.prompted import Hints, plainer_options
+from asrtool.search.prompted import Hints
 from asrtool.tensors import Padded, concatenate, pad, round_up
 
 log = logging.getLogger(__name__)
 
-LEAST_RETRY_SECONDS = 3.0  # a piece that loops is cut up and tried again, if it is as long as this
-MOST_SPLITS = 2  # of a piece, and then of its parts
-LEAST_GAIN_BYTES = 8  # of text, by which the parts of a piece show that speech had been passed over
 ALIKE_SECONDS = 2.0  # so much padding costs a CPU about as much as one more pass through an encoder
 
 Result = Transcript | UserError
@@ -97,13 +93,10 @@ class Engine:
 
     def transcribe_batch(self, inputs: Sequence[Input]) -> list[Result]:
         segmentations = self.cut(inputs)
-        cuts = cuts_of(segmentations)
-        shorter = {cut: cut.shorter for cut in cuts if cut.shorter and self._gives_frames(cut.shorter)}
-        batches = self.batches([*cuts, *shorter.values()])
+        batches = self.batches(cuts_of(segmentations))
         heard: dict[Cut, Result] = {}
         for batch in tqdm(batches, "pieces", leave=False, delay=5, disable=len(batches) == 1 or None):
             heard.update(zip(batch, self.decode(batch), strict=True))
-        heard |= {cut: max(heard[cut], heard[other], key=_merit) for cut, other in shorter.items()}
         results = zip(inputs, (self.join(segmentation, heard) for segmentation in segmentations), strict=True)
         return [
             name_fault(item.id, found) if isinstance(found, UserError) else found for item, found in results
@@ -121,7 +114,7 @@ class Engine:
                 raise sources
             first = sources[0]
             cuts = [Cut(first, Span(0, first.frames))] if first in whole else segmenter.cut(sources)
-            cuts = list(filter(self._gives_frames, cuts))
+            cuts = list(filter(self.gives_frames, cuts))
             if not self.options.language:
                 cuts = with_one_language(self.system.model, cuts)
             return Segmentation(first.frames * first.frame_seconds, cuts)
@@ -131,6 +124,15 @@ class Engine:
     def batches(self, cuts: Sequence[Cut]) -> list[list[Cut]]:
         batches = self._batch_indices([cut.seconds for cut in cuts])
         return [[cuts[index] for index in batch] for batch in batches]
+
+    def decode(self, cuts: Sequence[Cut]) -> list[Result]:
+        """Encode and search one batch. A cut that has a shorter form gets the likelier of the two texts."""
+        heard = dict(zip(cuts, self._decode_or_halve(cuts), strict=True))
+        shorter = {cut: cut.shorter for cut in cuts if cut.shorter and self.gives_frames(cut.shorter)}
+        if shorter:
+            for cut, other in zip(shorter, self._decode_or_halve(list(shorter.values())), strict=True):
+                heard[cut] = max(heard[cut], other, key=_merit)
+        return [heard[cut] for cut in cuts]
 
     @torch.inference_mode()
     def encode(self, cuts: Sequence[Cut]) -> Encoded:
@@ -156,8 +158,8 @@ class Engine:
     @torch.inference_mode()
     def search(self, encoded: Encoded, splits: int = MOST_SPLITS) -> list[Transcript]:
         """Each cut's transcript, with times from the start of the cut. None has a loop or invented text."""
-        lists = self._search(encoded, self.options)
-        return [self._settle(found, encoded.only(row), splits) for row, found in enumerate(lists)]
+        lists = self.hypotheses(encoded, self.options)
+        return [settle(self, found, encoded.only(row), splits) for row, found in enumerate(lists)]
 
     def join(self, segmentation: Segmentation | UserError, heard: Mapping[Cut, Result]) -> Result:
         """An input's transcript from those of its cuts."""
@@ -168,7 +170,7 @@ class Engine:
             if isinstance(part := heard[cut], UserError):
                 return part
             parts[cut] = part
-        return self._join(parts, segmentation.seconds)
+        return self.join_parts(parts, segmentation.seconds)
 
     @property
     def segmenter(self) -> Segmenter:
@@ -202,10 +204,10 @@ class Engine:
             groups[-1].append(matrix)
         return groups
 
-    def _gives_frames(self, cut: Cut) -> bool:
+    def gives_frames(self, cut: Cut) -> bool:
         return all(model.output_lengths(torch.tensor([cut.frames])) > 0 for model in self._models)
 
-    def decode(self, cuts: Sequence[Cut]) -> list[Result]:
+    def _decode_or_halve(self, cuts: Sequence[Cut]) -> list[Result]:
         """A batch that fails is done in halves, until it fits in memory or the faulty cut is alone."""
         try:
             return list(self.search(self.encode(cuts)))
@@ -225,10 +227,12 @@ class Engine:
                     f"out of memory: halving a batch of {len(cuts)}; a lower --batch-seconds is faster"
                 )
         # Outside the handlers, whose tracebacks hold on to the failed batch's tensors.
-        half = len(cuts) // 2
-        return self.decode(cuts[:half]) + self.decode(cuts[half:]) if half else [UserError(cause)]
+        if not (half := len(cuts) // 2):
+            return [UserError(cause)]
+        return self._decode_or_halve(cuts[:half]) + self._decode_or_halve(cuts[half:])
 
-    def _search(self, encoded: Encoded, options: DecodeOptions) -> list[list[Hypothesis]]:
+    def hypotheses(self, encoded: Encoded, options: DecodeOptions) -> list[list[Hypothesis]]:
+        """Each cut's n-best list, as the search gives it."""
         own, *others = encoded.outputs
         context = self.system.tokenizer.encode(options.prompt) if options.prompt else ()
         hints = Hints(context, expected_languages(encoded.cuts), [cut.seconds for cut in encoded.cuts])
@@ -237,67 +241,11 @@ class Engine:
             _check_finite(found[0].score if found else 0 if options.min_length_ratio else math.nan)
         return lists
 
-    def _settle(self, found: list[Hypothesis], one: Encoded, splits: int) -> Transcript:
-        """One cut's transcript. Where the search went wrong, it is tried in another way, or on parts."""
-        (cut,), (kept, loops) = one.cuts, self._without_loops(found, one)
-        if not found:
-            return self._transcript(kept, one)
-        if loops and splits == MOST_SPLITS and cut.seconds >= LEAST_RETRY_SECONDS:
-            # A loop takes the place of all that is said after it, which shorter pieces can bring back.
-            halving = replace(self.segmenter, whole=cut.frames // 2, piece=cut.frames // 2)
-            return self._in_parts(cut, halving.cut([cut.as_source()]), kept[0], splits)
-        if self._is_invented(found[0], loops, one):
-            return Transcript("", (("", 0.0),), cut.seconds, False, nonspeech_seconds=cut.seconds)
-        if loops or self._mean_score(found[0]) < POOR_SCORE:
-            kept = self._fall_back(kept, loops, one)
-        whole = self._transcript(kept, one)
-        if splits and kept[0].segments and cut.speech >= SURE_SPEECH and not self.options.min_length_ratio:
-            timing = partial(
-                time_tokens, self.system, one.outputs[0], kept[0], cut.seconds, self.options.task
-            )
-            parts = split_at_missed_speech(cut, kept[0].segments, timing, self.system.encoder_frame_seconds)
-            joined = self._in_parts(cut, parts, kept[0], splits)
-            if len(joined.text.encode()) >= len(whole.text.encode()) + LEAST_GAIN_BYTES:
-                return joined
-        return whole
-
-    def _without_loops(self, found: list[Hypothesis], one: Encoded) -> tuple[list[Hypothesis], bool]:
-        """And whether the best one looped."""
-        if self.options.min_length_ratio:  # such a length may fit nothing but a loop
-            return found, False
-        kept = [without_loops(each, self.system.tokenizer, one.cuts[0].seconds) for each in found]
-        return kept, kept[:1] != found[:1]
-
-    def _fall_back(self, kept: list[Hypothesis], loops: bool, one: Encoded) -> list[Hypothesis]:
-        """A plainer search's result, if that is better. Nothing is drawn at random, so runs agree."""
-        if not (options := plainer_options(self.system.model, self.options)):
-            return kept
-        other, other_loops = self._without_loops(self._search(one, options)[0], one)
-        if other and not other_loops and (loops or self._mean_score(other[0]) > self._mean_score(kept[0])):
-            return other
-        return kept
-
-    def _in_parts(self, cut: Cut, parts: list[Cut], best: Hypothesis, splits: int) -> Transcript:
-        """`parts` are cuts of `cut.as_source()`. They expect the language of the whole."""
-        cuts = [replace(part, language=best.language) for part in parts if self._gives_frames(part)]
-        heard = self.search(self.encode(cuts), splits - 1) if cuts else []
-        return self._join(dict(zip(cuts, heard, strict=True)), cut.seconds)
-
-    def _mean_score(self, best: Hypothesis) -> float:
-        is_mean = self.options.per_token and self.options.search == "beam"
-        return best.score if is_mean else best.score / max(len(best.tokens), 1)
-
-    def _is_invented(self, best: Hypothesis, loops: bool, one: Encoded) -> bool:
-        speech, mean_score = one.cuts[0].speech, self._mean_score(best)
-        if loops:  # its score is no evidence, since a model is sure of each round after the first
-            return speech < SURE_SPEECH
-        return self.options.vad and is_invented(self.system.model, one.outputs[0], speech, mean_score)
-
-    def _join(self, heard: Mapping[Cut, Transcript], seconds: float) -> Transcript:
+    def join_parts(self, heard: Mapping[Cut, Transcript], seconds: float) -> Transcript:
         parts = [cut.place(part) for cut, part in heard.items()]
         return join_transcripts(parts, seconds, self.options.nbest, self._times_words)
 
-    def _transcript(self, hypotheses: list[Hypothesis], one: Encoded) -> Transcript:
+    def transcript(self, hypotheses: list[Hypothesis], one: Encoded) -> Transcript:
         nbest = tuple((self.system.tokenizer.decode(h.tokens), h.score) for h in hypotheses)
         text, seconds = nbest[0][0] if nbest else "", one.cuts[0].seconds
         truncated = hypotheses[0].truncated if hypotheses else True

@@ -34,12 +34,8 @@ class Recognizer:
     def __init__(
         self, system: System, directory: Path | None = None, precision: str = "fp32", trust_code: bool = False
     ) -> None:
-        self.system, self.directory, self.precision, self.trust_code = (
-            system,
-            directory,
-            precision,
-            trust_code,
-        )
+        self.system, self.directory = system, directory
+        self.precision, self.trust_code = precision, trust_code
         self._fusion = FusionLoader(system.tokenizer, system.config.tokens.kind, system.model.device)
         self._ensemble: Callable[..., tuple[Model, ...]] = lru_cache(1)(self._load_ensemble)
 

@@ -47,9 +47,6 @@ class Pruning(NamedTuple):
         return cls(2.5 * width * scale, 1.5 * width * scale, round(3.5 * width), recombine=True)
 
 
-NO_PRUNING = Pruning(math.inf, math.inf, 2**31, recombine=False)
-
-
 class ScoredTokens(NamedTuple):
     """A transcript, and the weighted parts of its score."""
 

@@ -173,7 +173,7 @@ def test_a_poor_result_gives_way_to_a_better_one_without_the_prompt(system, monk
         text, score = ("led astray", -1.5) if options.prompt else ("right", -0.3)
         return [[Hypothesis(tuple(system.tokenizer.encode(text)), score)]]
 
-    monkeypatch.setattr(Engine, "_search", answer)
+    monkeypatch.setattr(Engine, "hypotheses", answer)
     assert Recognizer(system).transcribe(audio(), vad=False, prompt="Hi").text == "right"
 
 

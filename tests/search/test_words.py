@@ -19,13 +19,14 @@ from asrtool.lm.neural import LstmLmConfig, NeuralLm, NeuralLmConfig
 from asrtool.search.decoding import search
 from asrtool.search.fusion import FusionLoader, tunable_weights, with_search_defaults
 from asrtool.search.options import DecodeConfig
-from asrtool.search.words import NO_PRUNING, Pruning, WordSearch
+from asrtool.search.words import Pruning, WordSearch
 from asrtool.tensors import Padded, pad
 from asrtool.text.imported_tokens import ImportedTokenizer, tokenizer_of_pieces
 from asrtool.text.tokens import RESERVED, ImportedConfig, UnitConfig, UnitTokenizer, build_tokenizer
 from tests.lm.arpas import CPU, arpa_text, by_definition, fused_scores, random_table
 from tests.tiny import alone, exact_scores, random_frames, tiny_model
 
+NO_PRUNING = Pruning(math.inf, math.inf, 2**31, recombine=False)
 pytestmark = pytest.mark.usefixtures("no_grad")
 
 SENTENCES = ["A AB B", "BA A", "AB AB BAB A", "B B BA"]
