@@ -63,16 +63,18 @@ class DecodingFiles:
 
         def build(path: Path) -> None:
             if lm.arpa:
+                load_ngrams(Path(lm.arpa), tokenizer)  # a file that does not fit is refused by its own name
                 shutil.copyfile(lm.arpa, path)
             else:
                 build_ngrams([train_dir, *map(Path, lm.text)], tokenizer, lm, path)
-            made = load_ngrams(Path(lm.arpa or path), tokenizer)
-            dev = read_sentences([dev_dir], tokenizer, held_out=True, words=isinstance(made, WordLm))
-            log.info("perplexity on %s: %s", dev_dir, perplexity(made, dev, tokenizer))
 
         settings = lm.model_dump(mode="json", exclude={"text", "arpa"})
         texts = digest_files([train_dir / "text", *lm_sources(lm)])
-        self._make(OWN_LM, build, [settings, tokenizer.pieces, texts])
+        if self._make(OWN_LM, build, [settings, tokenizer.pieces, texts]):
+            # It is loaded only in its place, because the compiled form is cached by the file's path.
+            made = load_ngrams(self.model.path / OWN_LM, tokenizer)
+            dev = read_sentences([dev_dir], tokenizer, held_out=True, words=isinstance(made, WordLm))
+            log.info("perplexity on %s: %s", dev_dir, perplexity(made, dev, tokenizer))
 
     def add_tuned(
         self, dev_dir: Path, reading: ReadOptions, unit: Literal["word", "char"], overrides: Sequence[str]
@@ -101,18 +103,20 @@ class DecodingFiles:
     def _stamp(self, name: str) -> Path:
         return self.task.out.path / "checkpoints" / f"{name}.inputs"
 
-    def _make(self, name: str, write: Callable[[Path], None], inputs: list[object]) -> None:
+    def _make(self, name: str, write: Callable[[Path], None], inputs: list[object]) -> bool:
+        """Whether the file had to be made."""
         stamp = self._stamp(name)
         digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
         if self.model.owned([name]) and stamp.is_file() and stamp.read_text() == digest:
             log.info("%s is up to date", self.model.path / name)
-            return
+            return False
         stamp.unlink(missing_ok=True)
         self._remove(TUNED)  # it was tuned for another model or language model
         with self.model.staging() as scratch:
             write(scratch / name)
         write_text(stamp, digest)
         log.info("made %s", self.model.path / name)
+        return True
 
     def _remove(self, name: str) -> None:
         """Only if training made it."""
