@@ -59,7 +59,9 @@ def _list_files(name: str, cached: Path | None) -> list[str]:
     with suppress(CachedRepoTreeNotFoundError):
         return [file.path for file in get_cached_repo_tree(name)]
     try:
-        return HfApi().list_repo_files(name, revision=cached.name if cached else None)
+        # Without a network this fails at once, where the listing would retry for half a minute.
+        revision = HfApi().model_info(name, revision=cached.name if cached else None).sha
+        return HfApi().list_repo_files(name, revision=revision)
     except Exception:
         if cached and (cached / "config.json").is_file() and any(map(any, map(cached.glob, WEIGHT_FILES))):
             return [file.name for file in cached.iterdir()]
