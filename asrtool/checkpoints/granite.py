@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import torch.nn.functional as F
+
 from asrtool.checkpoints.model_dir import System, SystemConfig, assemble
 from asrtool.checkpoints.parakeet import log_mel_settings, rename_block
 from asrtool.checkpoints.translate import Renaming, needing_keys, read_feature_extractor, read_json, require
@@ -13,13 +15,15 @@ from asrtool.text.tokens import load_tokenizer
 def load(directory: Path) -> System:
     source = read_json(directory / "config.json")
     with needing_keys(directory):
-        config = parse_config(SystemConfig, _settings(directory, source), str(directory))
+        config = parse_config(SystemConfig, read_settings(directory, source), str(directory))
         weights = Renaming.of_folder(directory)
-        _rename(weights, source["encoder_config"])
+        for part in ("weight", "bias"):  # a tied head is stored only once
+            weights.theirs.setdefault(f"ctc_head.{part}", weights.theirs[f"encoder.out.{part}"])
+        rename(weights, source)
     return assemble(config, load_tokenizer(config.tokens, directory), weights.finish(directory), directory)
 
 
-def _settings(directory: Path, source: dict[str, Any]) -> Settings:
+def read_settings(directory: Path, source: dict[str, Any]) -> Settings:
     encoder, front = source["encoder_config"], read_feature_extractor(directory)
     layers, dim, heads = encoder["num_hidden_layers"], encoder["hidden_size"], encoder["num_attention_heads"]
     require(encoder, f"{directory}: encoder_config.", hidden_act="silu", head_dim=dim // heads)
@@ -50,19 +54,20 @@ def _settings(directory: Path, source: dict[str, Any]) -> Settings:
     }
 
 
-def _rename(weights: Renaming, encoder: dict[str, Any]) -> None:
+def rename(weights: Renaming, source: dict[str, Any]) -> None:
+    encoder = source["encoder_config"]
     weights.layer("encoder.input", "encoder.input_linear")
     # Their table has rows for distances that no chunk is long enough to have.
-    middle, chunk = encoder["max_position_embeddings"], encoder["context_size"]
+    spare = encoder["max_position_embeddings"] - encoder["context_size"] + 1
     for index in range(encoder["num_hidden_layers"]):
         block, layer = f"encoder.blocks.{index}", f"encoder.layers.{index}"
         rename_block(weights, block, layer, pointwise="pointwise_lin")
-        table = weights.theirs.pop(f"{layer}.self_attn.rel_pos_emb.weight")
-        weights.ours[f"{block}.mixer.attention.inner.distance.weight"] = table[
-            middle - chunk + 1 : middle + chunk
-        ]
+        weights.convert(
+            [f"{block}.mixer.attention.inner.distance.weight"],
+            [f"{layer}.self_attn.rel_pos_emb.weight"],
+            to=lambda table: [table[spare : len(table) - spare]],
+            back=lambda table: [F.pad(table, (0, 0, spare, spare))],
+        )
     weights.layer("encoder.conditioning.classifier", "encoder.out")
     weights.layer("encoder.conditioning.output", "encoder.out_mid")
-    for part in ("weight", "bias"):  # a tied head is stored only once
-        tied = weights.ours[f"encoder.conditioning.classifier.{part}"]
-        weights.ours[f"ctc.classifier.{part}"] = weights.theirs.pop(f"ctc_head.{part}", tied)
+    weights.layer("ctc.classifier", "ctc_head")

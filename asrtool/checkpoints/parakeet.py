@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from asrtool.checkpoints.model_dir import System, SystemConfig, assemble
 from asrtool.checkpoints.translate import Renaming, needing_keys, read_feature_extractor, read_json, require
 from asrtool.config import Settings, parse_config
@@ -12,17 +14,13 @@ from asrtool.text.tokens import load_tokenizer
 def load(directory: Path) -> System:
     source = read_json(directory / "config.json")
     with needing_keys(directory):
-        config = parse_config(SystemConfig, _settings(directory, source), str(directory))
+        config = parse_config(SystemConfig, read_settings(directory, source), str(directory))
         weights = Renaming.of_folder(directory)
-        _rename_encoder(weights, source["encoder_config"])
-        if config.model.ctc:
-            weights.layer("ctc.classifier", "ctc_head", pointwise=True)
-        else:
-            _rename_transducer(weights, source)
+        rename(weights, source)
     return assemble(config, load_tokenizer(config.tokens, directory), weights.finish(directory), directory)
 
 
-def _settings(directory: Path, source: dict[str, Any]) -> Settings:
+def read_settings(directory: Path, source: dict[str, Any]) -> Settings:
     encoder, front = source["encoder_config"], read_feature_extractor(directory)
     require(front, f"{directory}: ", preemphasis=0.97)
     require(
@@ -80,6 +78,14 @@ def log_mel_settings(front: dict[str, Any]) -> Settings:
     }
 
 
+def rename(weights: Renaming, source: dict[str, Any]) -> None:
+    _rename_encoder(weights, source["encoder_config"])
+    if source["model_type"] == "parakeet_ctc":
+        weights.layer("ctc.classifier", "ctc_head", pointwise=True)
+    else:
+        _rename_transducer(weights, source)
+
+
 def _rename_encoder(weights: Renaming, encoder: dict[str, Any]) -> None:
     # The gaps in their numbering are the activations.
     for ours, theirs in enumerate((0, 2, 3, 5, 6)[: 1 + encoder["subsampling_factor"] // 2]):
@@ -113,12 +119,18 @@ def _rename_transducer(weights: Renaming, source: dict[str, Any]) -> None:
         for part in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"):
             weights.tensor(f"transducer.predictor.cells.{index}.{part}", f"decoder.lstm.{part}_l{index}")
     weights.tensor("transducer.from_labels.weight", "decoder.decoder_projector.weight")
-    weights.layer("transducer.from_frames", "encoder_projector")
-    # The two projections are added, so one bias does for both.
-    bias = "transducer.from_frames.bias"
-    weights.ours[bias] = weights.ours[bias].float() + weights.theirs.pop("decoder.decoder_projector.bias")
+    weights.tensor("transducer.from_frames.weight", "encoder_projector.weight")
+    weights.convert(  # the two projections are added, so one bias does for both
+        ["transducer.from_frames.bias"],
+        ["encoder_projector.bias", "decoder.decoder_projector.bias"],
+        to=lambda first, second: [first.float() + second],
+        back=lambda both: [both, torch.zeros_like(both)],
+    )
+    outputs = ("classifier", "duration") if source.get("durations") else ("classifier",)
     for part in ("weight", "bias"):
-        both, size = weights.theirs.pop(f"joint.head.{part}"), source["vocab_size"]
-        weights.ours[f"transducer.classifier.{part}"] = both[:size]
-        if len(both) > size:
-            weights.ours[f"transducer.duration.{part}"] = both[size:]
+        weights.convert(
+            [f"transducer.{output}.{part}" for output in outputs],
+            [f"joint.head.{part}"],
+            to=lambda both: both.tensor_split([source["vocab_size"]] * (len(outputs) - 1)),
+            back=lambda *parts: [torch.cat(parts)],
+        )

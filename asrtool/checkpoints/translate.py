@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from asrtool.errors import UserError, name_some
 from asrtool.runtime.weights import load_weights
 
 WEIGHT_FILES = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
+Conversion = Callable[..., Sequence[Tensor]]
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -78,6 +79,10 @@ class Renaming:
     def tensor(self, ours: str, theirs: str) -> None:
         self.ours[ours] = self.theirs.pop(theirs)
 
+    def convert(self, ours: Sequence[str], theirs: Sequence[str], to: Conversion, back: Conversion) -> None:
+        """`to` makes our tensors of theirs. `back` undoes it, for an export."""
+        self.ours.update(zip(ours, to(*map(self.theirs.pop, theirs)), strict=True))
+
     def module(self, ours: str, theirs: str) -> None:
         """A weight and whatever else lies beside it."""
         self.tensor(f"{ours}.weight", f"{theirs}.weight")
@@ -117,11 +122,12 @@ class Renaming:
         self, ours: str, norm: str, theirs: str, pointwise: str = "pointwise_conv"
     ) -> None:
         """The Conformer's, whose parts have nearly the same names everywhere."""
+        convolves = pointwise.endswith("conv")
         self.module(f"{ours}.norm", norm)
-        self.layer(f"{ours}.inner.expand", f"{theirs}.{pointwise}1", pointwise=True)
+        self.layer(f"{ours}.inner.expand", f"{theirs}.{pointwise}1", pointwise=convolves)
         self.layer(f"{ours}.inner.depthwise", f"{theirs}.depthwise_conv")
         self.module(f"{ours}.inner.norm", f"{theirs}.norm")
-        self.layer(f"{ours}.inner.output", f"{theirs}.{pointwise}2", pointwise=True)
+        self.layer(f"{ours}.inner.output", f"{theirs}.{pointwise}2", pointwise=convolves)
 
     def channels_last(self, ours: str, channels: int) -> None:
         """They flatten a subsampler's output channel by channel, and we do it bin by bin."""

@@ -7,6 +7,7 @@ from typing import Any
 import tokenizers
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from asrtool.checkpoints.model_dir import System, SystemConfig, assemble
 from asrtool.checkpoints.translate import Renaming, needing_keys, read_feature_extractor, read_json, require
@@ -37,7 +38,7 @@ SPECIAL_TOKENS = {
 def load(directory: Path) -> System:
     source = read_json(directory / "config.json")
     with needing_keys(directory):
-        settings, weights = _settings(directory, source), Renaming.of_folder(directory)
+        settings, weights = read_settings(directory, source), Renaming.of_folder(directory)
         named = {name.removeprefix(f"{source['model_type']}."): x for name, x in weights.theirs.items()}
         weights.theirs = {name: x for name, x in named.items() if not name.startswith(PRETRAINING)}
         headless = "lm_head.weight" not in weights.theirs
@@ -49,11 +50,11 @@ def load(directory: Path) -> System:
         else:
             tokens, tokenizer = _tokens(directory, source["vocab_size"])
         config = parse_config(SystemConfig, settings | {"tokens": tokens.settings()}, str(directory))
-        _rename(weights, source)
+        rename(weights, source)
     return replace(assemble(config, tokenizer, weights.finish(directory), directory), headless=headless)
 
 
-def _settings(directory: Path, source: dict[str, Any]) -> Settings:
+def read_settings(directory: Path, source: dict[str, Any]) -> Settings:
     front, where = read_feature_extractor(directory), f"{directory}: "
     require(source, where, hidden_act="gelu", feat_extract_activation="gelu", layer_norm_eps=1e-5)
     require(source, where, add_adapter=False, adapter_attn_dim=None, conv_pos_batch_norm=False)
@@ -118,7 +119,7 @@ def _tokens(directory: Path, size: int) -> tuple[ImportedConfig, Tokenizer]:
     return config, ImportedTokenizer(config, inner)
 
 
-def _rename(weights: Renaming, source: dict[str, Any]) -> None:
+def rename(weights: Renaming, source: dict[str, Any]) -> None:
     for index in range(len(source["conv_dim"])):
         stage, layer = f"subsampler.stages.{index}", f"feature_extractor.conv_layers.{index}"
         weights.layer(f"{stage}.conv", f"{layer}.conv")
@@ -143,7 +144,15 @@ def _rename_positions(weights: Renaming, ours: str, theirs: str) -> None:
     """Their weight is stored as a length and a direction for each tap. An even kernel gains a last zero."""
     older = f"{theirs}.weight_g" in weights.theirs
     names = ("weight_g", "weight_v") if older else (f"parametrizations.weight.original{n}" for n in (0, 1))
-    length, direction = (weights.theirs.pop(f"{theirs}.{name}").float() for name in names)
-    weight = length * direction / direction.norm(dim=(0, 1), keepdim=True)
-    weights.ours[f"{ours}.weight"] = F.pad(weight, (0, 1 - weight.size(2) % 2))
+    weights.convert([f"{ours}.weight"], [f"{theirs}.{name}" for name in names], _join_taps, _split_taps)
     weights.tensor(f"{ours}.bias", f"{theirs}.bias")
+
+
+def _join_taps(length: Tensor, direction: Tensor) -> list[Tensor]:
+    weight = length.float() * direction.float() / direction.float().norm(dim=(0, 1), keepdim=True)
+    return [F.pad(weight, (0, 1 - weight.size(2) % 2))]
+
+
+def _split_taps(weight: Tensor) -> list[Tensor]:
+    length = weight.norm(dim=(0, 1), keepdim=True)
+    return [length, weight.where(length > 0, 1)]  # a tap of zeros needs a direction too

@@ -33,10 +33,11 @@ def load(directory: Path) -> System:
             decode = {}
         elif (language := decode.get("language")) and language not in prompt["languages"]:
             raise UserError(f"{path}: the model has no language '{language}'; correct it, or remove it")
-        settings = _settings(source, prompt, decode) | {"tokens": tokens.settings()}
+        settings = model_settings(source, prompt, decode) | {"tokens": tokens.settings()}
         config = parse_config(SystemConfig, settings, str(directory))
         weights = Renaming.of_folder(directory)
-        _rename(weights, source)
+        weights.theirs.pop("proj_out.weight", None)  # a second copy of the tied embedding
+        rename(weights, source)
     return assemble(config, tokenizer, weights.finish(directory), directory)
 
 
@@ -79,7 +80,7 @@ def _prompt(source: Settings, generation: Settings, controls: dict[str, int], tr
     }
 
 
-def _settings(source: Settings, prompt: Settings, decode: Settings) -> Settings:
+def model_settings(source: Settings, prompt: Settings, decode: Settings) -> Settings:
     def stack(side: str, positions: int) -> Settings:
         return {
             "kind": "transformer",
@@ -113,11 +114,10 @@ def _settings(source: Settings, prompt: Settings, decode: Settings) -> Settings:
     }
 
 
-def _rename(weights: Renaming, source: Settings) -> None:
+def rename(weights: Renaming, source: Settings) -> None:
     weights.layer("subsampler.first", "model.encoder.conv1")
     weights.layer("subsampler.second", "model.encoder.conv2")
     weights.module("decoder.embedding", "model.decoder.embed_tokens")
-    weights.theirs.pop("proj_out.weight", None)  # a second copy of the tied embedding
     for side in ("encoder", "decoder"):
         weights.module(f"{side}.positions.table", f"model.{side}.embed_positions")
         weights.module(f"{side}.norm", f"model.{side}.layer_norm")

@@ -17,7 +17,8 @@ from asrtool.errors import UserError
 CHECKSUM = "asrtool_checksum"
 
 
-def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
+def save_weights(weights: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
+    """Another program's `metadata` takes the checksum's place."""
     # The format refuses weights that share their memory, as an RNN's do under cuDNN. Only those are copied.
     users = Counter(x.untyped_storage().data_ptr() for x in weights.values())
     packed = {
@@ -27,7 +28,7 @@ def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
     path.touch()
     mode = path.stat().st_mode  # the library may put a private file in its place
     try:
-        safetensors.torch.save_file(packed, path, {CHECKSUM: _checksum(packed)})
+        safetensors.torch.save_file(packed, path, metadata or {CHECKSUM: _checksum(packed)})
     except safetensors.SafetensorError as error:
         if found := re.search(r"os error (\d+)", str(error)):
             raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
