@@ -6,7 +6,20 @@ from typing import Annotated, Literal
 
 import typer
 
-from asrtool.cli.model_options import Device, Inputs, ModelDir, Precision, TrustCode
+from asrtool.cli.model_options import (
+    DecodeOverrides,
+    Device,
+    Hotwords,
+    Inputs,
+    Language,
+    Lm,
+    ModelDir,
+    NoLm,
+    Precision,
+    TrustCode,
+    choose_lm,
+    decode_overrides,
+)
 from asrtool.cli.options import AllowCommands, Channel, Channels, SkipBad, Track
 from asrtool.cli.overwrite import Overwrite
 from asrtool.errors import UserError
@@ -108,6 +121,11 @@ def label(
     ] = 0.8,
     max_seconds: MaxSeconds = 15,
     case: Case = "keep",
+    lm: Lm = None,
+    no_lm: NoLm = False,
+    hotwords: Hotwords = None,
+    language: Language = None,
+    overrides: DecodeOverrides = None,
     precision: Precision = "auto",
     device: Device = "auto",
     channel: Channels = None,
@@ -130,7 +148,14 @@ def label(
     output = data_output(out, "data label", overwrite, inputs)
     output.check([LABELLED_BY])
     recognizer = Recognizer.load(model, device, precision, trust_code)
-    engine = recognizer.engine(ReadOptions(channel, allow_commands, skip_bad, track), word_times=True)
+    engine = recognizer.engine(
+        ReadOptions(channel, allow_commands, skip_bad, track),
+        decode_overrides(overrides),
+        lm=choose_lm(lm, no_lm),
+        hotwords=hotwords,
+        language=language,
+        word_times=True,
+    )
     utterances = read_inputs(inputs, engine.reader.config, channel)
     segments, seconds = label(engine, utterances, min_confidence, max_seconds)
     if not segments:

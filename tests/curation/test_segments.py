@@ -81,7 +81,9 @@ def test_labels_say_which_model_made_them_and_combine_with_other_data(command, t
     samples, others = speak(8, seed=1)
     soundfile.write(tmp_path / "audio/call.wav", np.stack([0 * samples, samples], 1), RATE)
     command("data", "label", model, audio, "--out", tmp_path / "a", "--case", "upper")
-    command("data", "label", model, tmp_path / "audio", "--out", tmp_path / "b", "--channel", 1)
+    options = "--channel", 1, "--set", "beam=3"
+    command("data", "label", model, tmp_path / "audio", "--out", tmp_path / "b", *options)
+    assert json.loads((tmp_path / "b/labelled_by.json").read_text())["decode"]["beam"] == 3
     assert json.loads((tmp_path / "a/labelled_by.json").read_text())["model"] == str(model)
 
     command("data", "combine", tmp_path / "both", tmp_path / "a", tmp_path / "b")
