@@ -42,6 +42,7 @@ def round_up(length: int, least_step: int) -> int:
 
 
 def pad(sequences: Sequence[Tensor], least_step: int = 1, least_size: int = 0) -> Padded:
+    """Sequences [T, ...] as one batch, padded with zeros to a size that `round_up` chooses."""
     lengths = [len(sequence) for sequence in sequences]
     first, size = sequences[0], round_up(max(least_size, *lengths), least_step)
     values = first.new_zeros(len(sequences), size, *first.shape[1:])

@@ -1,8 +1,11 @@
-"""Write docs/config.md and docs/commands.md from the code: python docs/make_reference.py"""
+"""Write config.md, commands.md and python.md from the code: python docs/make_reference.py"""
 
+import ast
 import inspect
 import json
+import pkgutil
 import re
+import textwrap
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -13,6 +16,28 @@ from asrtool.config import Config
 from asrtool.training.config import ExperimentConfig
 
 NOTICE = "`python docs/make_reference.py` writes this page from the code.\n"
+
+# The Python interface: each module, and the names in it that users call or are given.
+PUBLIC = {
+    "Recognition": {
+        "asrtool": "Recognizer Recognizer.load Recognizer.transcribe Recognizer.align Recognizer.stream "
+        "Transcript",
+        "asrtool.inference.transcript": "Word Piece",
+        "asrtool.inference.stream": "Stream.feed Stream.finish Event",
+    },
+    "Training": {"asrtool": "train TrainResult"},
+    "Errors": {"asrtool": "UserError Stopped"},
+    "Scoring": {"asrtool.scoring": "error_rate"},
+    "Modules for plain PyTorch": {
+        "asrtool.models": "build_model Padded pad",
+        "asrtool.attention": "build_attention",
+        "asrtool.runtime.accelerate": "accelerate_training",
+        "asrtool.runtime.host": "tune_process",
+    },
+    "Checks for a part of your own": {
+        "asrtool.models.laws": "check_encoder check_export check_decoder check_attention"
+    },
+}
 
 
 def comment(cls, key):
@@ -57,6 +82,42 @@ def command_section(command, name):
     return f"## {name}\n\n```\n{command.get_help(context)}\n```\n"
 
 
+def call_form(function, name, returns):
+    """The call with its defaults. Types are left out, since most are aliases that say little by name."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    call = textwrap.fill(f"{name}{inspect.Signature(parameters)}", 90, subsequent_indent=" " * 4)
+    return f"{call} -> {returns}"
+
+
+def python_section(module, name):
+    """The docstring, and then a function's call, or a record's fields with their comments."""
+    found = pkgutil.resolve_name(f"{module}:{name}")
+    source = textwrap.dedent(inspect.getsource(found))
+    node = ast.parse(source).body[0]
+    if isinstance(node, ast.FunctionDef):
+        code = call_form(found, name, ast.unparse(node.returns).strip("'"))
+    else:
+        code = "\n".join(re.findall(r"^    (\w+: .*|# .*)$", source, re.MULTILINE))
+    parts = [f"### `{module}.{name}`", ast.get_docstring(node), code and f"```python\n{code}\n```"]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def python_page():
+    examples = (
+        "[Decoding](decoding.md#from-python), [Training](training.md#from-python) and\n"
+        "[Models](models.md#from-plain-pytorch) have examples.\n"
+    )
+    parts = ["# Python reference\n", examples + NOTICE]
+    for title, modules in PUBLIC.items():
+        parts.append(f"## {title}\n")
+        parts += [python_section(module, name) for module, names in modules.items() for name in names.split()]
+    return "\n".join(parts)
+
+
 def pages():
     kinds = (
         "Where a section has several kinds, its `kind` key chooses one; the first listed is the default.\n"
@@ -68,6 +129,7 @@ def pages():
         "commands.md": "\n".join(
             ["# Command reference\n", NOTICE, command_section(typer.main.get_command(app), "asrtool")]
         ),
+        "python.md": python_page(),
     }
 
 

@@ -26,10 +26,7 @@ from asrtool.search.fusion import FusionLoader, with_search_defaults
 
 
 class Recognizer:
-    """A trained model, ready to transcribe.
-
-    >>> Recognizer.load("exp/conformer/model").transcribe("a.wav", beam=4).text
-    """
+    """A trained model, ready to transcribe. `Recognizer.load` makes one."""
 
     def __init__(
         self, system: System, directory: Path | None = None, precision: str = "fp32", trust_code: bool = False
@@ -47,8 +44,9 @@ class Recognizer:
         precision: str = "auto",
         trust_code: bool = False,
     ) -> Self:
-        """`device` is auto, cpu, cuda or cuda:N; `precision` is auto, fp32, bf16 or int8.
+        """Open a model directory, an ESPnet2 experiment or a Hugging Face name.
 
+        `device` is auto, cpu, cuda or cuda:N; `precision` is auto, fp32, bf16 or int8.
         With `trust_code`, the model may import the Python modules that its config names.
         """
         place, path = choose_device(device), locate(model)
@@ -87,8 +85,12 @@ class Recognizer:
         """Transcribe a path, a file's bytes, an open file or an array; or a list of them, in batches.
 
         An array is [samples] or [samples, channels], of floats in -1..1 or of signed integers at full
-        scale, at `sample_rate` (by default the model's). `options` are those of `engine`. With
-        `return_errors`, an input that fails has its `UserError` in place of a transcript.
+        scale, at `sample_rate` (by default the model's). With `return_errors`, an input that fails has its
+        `UserError` in place of a transcript.
+
+        `options` are the keys of a config's `decode`; `word_times=True`, which fills in `Transcript.words`;
+        `hotwords`, as phrases or a file's path; `lm`, one path or two, or False to do without the model's
+        own; and `ensemble`, the paths of more models.
         """
         engine, single = self.engine(ReadOptions(channel, track=track), **options), is_one_input(audio)
         inputs: dict[int, Input] = {}
@@ -117,7 +119,7 @@ class Recognizer:
         partials: bool = True,
         **options: Any,
     ) -> Stream:
-        """Follow live audio at `sample_rate` (by default the model's). `options` are those of `engine`."""
+        """Follow live audio at `sample_rate` (by default the model's), with `transcribe`'s `options`."""
         engine = self.engine(**options)
         rate = engine.reader.audio_config().sample_rate if sample_rate is None else sample_rate
         return Stream(engine, rate, pause_seconds, partials)
@@ -146,9 +148,7 @@ class Recognizer:
     ) -> Engine:
         """The model's own settings, changed by `overrides`, and then by those `options` that are not None.
 
-        They are the fields of `DecodeConfig`; `word_times=True`, which fills in `Transcript.words`;
-        `hotwords`, as phrases or a file's path; `lm`, one path or two, or False to do without the model's
-        own; and `ensemble`, the paths of more models. Without `tuned`, the tuned weights are passed over.
+        The `options` are those of `transcribe`. Without `tuned`, the tuned weights are passed over.
         """
         if not isinstance(reading.channel, int) and reading.channel not in (None, "each", "mean"):
             raise UserError(f"channel = {reading.channel!r}: give an int, counting from 0, 'each' or 'mean'")

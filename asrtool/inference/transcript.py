@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 
 class Word(NamedTuple):
+    """A word and when it is said, in seconds from the start of the recording."""
+
     text: str
     start: float
     end: float
@@ -34,6 +36,8 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Transcript:
+    """What was said in one input. `str` gives its text."""
+
     text: str
     nbest: tuple[tuple[str, float], ...]  # texts with their scores, best first
     seconds: float  # of audio
