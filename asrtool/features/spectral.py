@@ -2,16 +2,19 @@
 
 import math
 from functools import cache
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from asrtool.config import Config
 from asrtool.tensors import Padded
+
+Count = TypeVar("Count", int, Tensor)
 
 INT16_RANGE = 32768
 PREEMPHASIS = 0.97
@@ -46,8 +49,8 @@ class Framing(Config):
     def dim(self) -> int:
         return self.fft_size // 2 + 1
 
-    def count_frames(self, samples: int) -> int:
-        return max(0, 1 + (samples - self.window) // self.hop)
+    def count_frames(self, samples: Count) -> Count:
+        return (1 + (samples - self.window) // self.hop) * (samples >= self.window)
 
 
 class SpectrogramConfig(Framing):
@@ -111,16 +114,15 @@ class LogMelConfig(MelBands):
     def fft_size(self) -> int:
         return max(self.fft or super().fft_size, self.window)
 
-    def count_frames(self, samples: int) -> int:
+    def count_frames(self, samples: Count) -> Count:
         if self.style == "nemo":  # its deviation needs two frames
-            return samples // self.hop if samples >= 2 * self.hop else 0
+            return samples // self.hop * (samples >= 2 * self.hop)
         if self.style == "whisper":  # every frame that touches the audio
-            return -(-(samples + self.window // 2) // self.hop) if samples else 0
-        # Mirroring the ends needs more than half a transform of audio.
-        if samples <= self.fft_size // 2:
-            return 0
+            return (samples + self.window // 2 + self.hop - 1) // self.hop * (samples > 0)
         whole = samples // self.hop
-        return whole + whole % 2 if self.style == "granite" else whole + 1  # Granite reads pairs of frames
+        count = whole + whole % 2 if self.style == "granite" else whole + 1  # Granite reads pairs of frames
+        # Mirroring the ends needs more than half a transform of audio.
+        return count * (samples > self.fft_size // 2)
 
 
 class WaveformConfig(Framing):
@@ -171,7 +173,7 @@ def compute_features(samples: Tensor, config: AudioFeaturesConfig) -> Tensor:
 
 def compute_batch(samples: Padded, config: AudioFeaturesConfig) -> Padded:
     """[B, N] with zeros as padding -> [B, T, config.dim], on any device. Each row must give a frame."""
-    counts = torch.tensor([config.count_frames(length) for length in samples.lengths.tolist()])
+    counts = config.count_frames(samples.lengths)
     if isinstance(config, LogMelConfig):
         return Padded(_log_mel(samples, counts, config), counts)
     if isinstance(config, WaveformConfig):
@@ -227,7 +229,7 @@ def log_mel_energies(batch: Padded, counts: Tensor, config: LogMelConfig) -> Ten
         samples = samples - PREEMPHASIS * F.pad(samples, (1, -1))
     # A centred window reaches past both ends. It finds zeros there, or the audio in a mirror.
     padded = F.pad(samples, (margin, margin + config.window))
-    rows, reach = torch.arange(len(samples))[:, None], torch.arange(margin)
+    rows, reach = torch.arange(samples.size(0))[:, None], torch.arange(margin)
     ends = margin + batch.lengths[:, None]
     if config.style == "nemo":
         padded[rows, ends] = 0  # the last sample's emphasis
@@ -241,7 +243,8 @@ def log_mel_energies(batch: Padded, counts: Tensor, config: LogMelConfig) -> Ten
     window = torch.hann_window(config.window, periodic=config.style != "nemo", device=samples.device)
     sizes = config.fft_size, config.hop, config.window
     spectrum = torch.stft(padded, *sizes, window, center=False, return_complex=True)
-    power = _to_mels(_power(spectrum.mT[:, : counts.max()]), config)
+    # An exported graph keeps the few frames past the longest row, so that its shapes follow from its input's.
+    power = _to_mels(_power(spectrum.mT if is_exporting() else spectrum.mT[:, : counts.max()]), config)
     if config.style == "nemo":
         return _log(power + 2**-24)
     power.clamp_(min=1e-10)
@@ -250,11 +253,15 @@ def log_mel_energies(batch: Padded, counts: Tensor, config: LogMelConfig) -> Ten
 
 # On a CPU, numpy has these two at several times torch's speed.
 def _power(spectrum: Tensor) -> Tensor:
-    return (torch.from_numpy(np.abs(spectrum.numpy())) if spectrum.is_cpu else spectrum.abs()).square_()
+    return (torch.from_numpy(np.abs(spectrum.numpy())) if _in_numpy(spectrum) else spectrum.abs()).square_()
 
 
 def _log(values: Tensor) -> Tensor:
-    return torch.from_numpy(np.log(values.numpy())) if values.is_cpu else values.log()
+    return torch.from_numpy(np.log(values.numpy())) if _in_numpy(values) else values.log()
+
+
+def _in_numpy(values: Tensor) -> bool:
+    return values.is_cpu and not is_exporting()
 
 
 def _to_mels(power: Tensor, config: MelBands) -> Tensor:
