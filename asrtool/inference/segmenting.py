@@ -81,6 +81,7 @@ class Segmenter:
     vad: bool  # without the detector, all that is not constant counts as speech
     whole: int  # longer audio is cut
     piece: int
+    one_word: bool = False  # whether the model has learnt from single words
 
     @classmethod
     def of(
@@ -91,7 +92,7 @@ class Segmenter:
         piece = max(round(seconds / frame_seconds), 1)
         if max_frames:
             whole, piece = min(whole, max_frames), min(piece, max_frames - EDGE_FRAMES)
-        return cls(features, vad, whole, piece)
+        return cls(features, vad, whole, piece, seconds <= ONE_WORD_SECONDS)
 
     def surely_whole(self, sources: Sequence[Source]) -> set[Source]:
         """The short ones that have speech throughout. A quick look at a batch settles most utterances."""
@@ -126,7 +127,7 @@ class Segmenter:
             fits = stretch.stop - stretch.start <= longest
             spans += [stretch] if fits else cut_at_pauses(loudness, stretch, self.piece, source.frame_seconds)
         cuts = (Cut(source, span, float(speech[span.start : span.stop].max())) for span in spans)
-        if self.piece <= ONE_WORD_SECONDS * second and source.frames > self.whole:
+        if self.one_word and source.frames > self.whole:
             cuts = (_as_word(cut, without_margins(loudness, cut.span, margin // 2)) for cut in cuts)
         return [cut for cut in cuts if cut.speech >= MAYBE_SPEECH]
 

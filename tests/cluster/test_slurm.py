@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from asrtool.data.datadir import read_sound_entries, write_data_dir
 from tests.runs import ROOT, finish, model_bytes, run_asrtool, start, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -19,9 +20,11 @@ def decoding(small_corpus, small_run):
 
 def test_the_recipe_gives_a_local_runs_transcripts(slurm, small_corpus, tmp_path):
     local, queue = tmp_path / "local", tmp_path / "100% slurm"
+    demo = ROOT / "egs/demo/corpus"
+    held_out = [u for u in read_sound_entries(demo / "dev", [], base=demo) if "04" <= u.id[-2:] < "08"][:16]
     for work in (local, queue):
-        for name in ("train", "dev"):
-            shutil.copytree(small_corpus.audio, work / "data" / name)
+        shutil.copytree(small_corpus.audio, work / "data/train")
+        write_data_dir(work / "data/dev", held_out)
     recipe = [ROOT / "run.sh", "--config", small_corpus.config, "--stage", 2, "--stop-stage", 4, "--ngpu", 0]
     recipe += ["--set", "decode.nbest=2"]
     slurm.run(*recipe, "--work", local)
