@@ -7,7 +7,11 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def tune_process() -> None:
-    """Make a process that is given over to asrtool faster. Call it before the first use of a model."""
+    """Make a process that is given over to asrtool faster. Call it before torch is imported."""
+    # By default a thread spins for milliseconds on one that another job has pushed off its core, at each
+    # operation. Two jobs that share their cores then run many times slower than one after the other.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # oneDNN compiles a kernel for each shape of each bf16 product, and by default keeps only 1,024.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "8192")

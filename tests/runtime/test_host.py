@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import ctypes, gc, importlib, os, pkgutil, signal, sys
 import numpy, torch
@@ -33,3 +35,11 @@ def test_importing_and_decoding_change_nothing_in_the_host(small_run):
     command = [sys.executable, "-c", PROGRAM, small_run / "model"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP reports its spin count")
+def test_the_commands_threads_do_not_spin_for_long(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, "-m", "asrtool", "feats", tmp_path, tmp_path / "out"]
+    done = subprocess.run(command, env=environment | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True)
+    assert b"GOMP_SPINCOUNT = '10000'" in done.stderr
