@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from asrtool.attention.history import Filters
 from asrtool.checkpoints.migration import migrate
-from asrtool.config import Config, parse_config, read_versioned, write_versioned
+from asrtool.config import Config, Settings, parse_config, read_versioned, write_versioned
 from asrtool.errors import UserError
 from asrtool.features.spectral import FbankConfig, FeaturesConfig
 from asrtool.models.model import Model, ModelConfig
@@ -47,6 +47,12 @@ class System:
     def encoder_frame_seconds(self) -> float:
         return self.model.stride * self.config.features.frame_shift_ms / 1000
 
+    def settings(self) -> Settings:
+        """Every default is written out, so a later release's defaults cannot change a stored model."""
+        return {
+            key: value for key, value in self.config.settings().items() if key in SystemConfig.model_fields
+        }
+
     def targets(self, text: str) -> list[int]:
         """The tokens that the model learns to write for a transcript."""
         prompt, decode = self.model.decoder.prompt if self.model.decoder else None, self.config.decode
@@ -62,13 +68,9 @@ def save_system(
     """`extras` are further files, by name; None removes one. Whatever else the folder holds stays."""
     out = OutputFolder(out, "train") if isinstance(out, Path) else out
     extras = extras or {}
-    # Every default is written out, so a later release's defaults cannot change a stored model.
-    settings = {
-        key: value for key, value in system.config.settings().items() if key in SystemConfig.model_fields
-    }
     stale = [*out.owned(MODEL_FILES), *(name for name, contents in extras.items() if contents is None)]
     with out.staging(remove=stale, last=[WEIGHTS]) as scratch:
-        write_versioned(scratch / CONFIG, FORMAT_VERSION, settings)
+        write_versioned(scratch / CONFIG, FORMAT_VERSION, system.settings())
         save_weights(system.model.state_dict(), scratch / WEIGHTS)
         system.tokenizer.save(scratch)
         for name, contents in extras.items():

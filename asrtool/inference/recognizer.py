@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, Self, cast, overload
 
 from asrtool.checkpoints.model_dir import System
-from asrtool.checkpoints.sources import files_of, load_model, locate
+from asrtool.checkpoints.quantized import load_for_decoding
+from asrtool.checkpoints.sources import files_of, locate
 from asrtool.config import Settings, differences
 from asrtool.data.audio import DEFAULTS, ReadOptions
 from asrtool.errors import UserError
@@ -20,7 +21,6 @@ from asrtool.inference.stream import ENDPOINT_SECONDS, Stream
 from asrtool.inference.transcript import Transcript
 from asrtool.models.model import Model
 from asrtool.runtime.device import choose_device
-from asrtool.runtime.precision import set_precision
 from asrtool.search.decoding import search_weights
 from asrtool.search.fusion import FusionLoader, with_search_defaults
 
@@ -50,9 +50,7 @@ class Recognizer:
         With `trust_code`, the model may import the Python modules that its config names.
         """
         place, path = choose_device(device), locate(model)
-        system = load_model(path, trust_code)
-        set_precision(system.model, precision, place)
-        return cls(system, path, precision, trust_code)
+        return cls(load_for_decoding(path, precision, place, trust_code), path, precision, trust_code)
 
     @overload
     def transcribe(self, audio: Audio, sample_rate: int | None = None, **options: Any) -> Transcript: ...
@@ -172,7 +170,7 @@ class Recognizer:
         """`dates` only tells the cache when a file has been written again."""
         ours, models = self.system, []
         for path in paths:
-            theirs = load_model(path, self.trust_code)
+            theirs = load_for_decoding(path, self.precision, ours.model.device, self.trust_code)
             tokens = [(each.tokenizer.pieces, each.tokenizer.vocabulary) for each in (ours, theirs)]
             if tokens[0] != tokens[1]:
                 raise UserError(
@@ -185,6 +183,5 @@ class Recognizer:
                     f"{path}: it has features.{key} = {other}, and the first model has {first}; "
                     "the models of an ensemble need the same features"
                 )
-            set_precision(theirs.model, self.precision, ours.model.device)
             models.append(theirs.model)
         return tuple(models)

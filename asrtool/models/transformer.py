@@ -24,7 +24,7 @@ from asrtool.tensors import Padded, reorder
 from asrtool.text.tokens import Vocabulary
 
 CACHE_STEPS = 16  # the self-attention cache starts with room for this many steps, and doubles when full
-EXACT_LOGITS = 8  # the likeliest tokens, whose logits a tied decoder in bf16 works out again in fp32
+EXACT_LOGITS = 8  # the likeliest tokens, whose logits a tied decoder in few bits works out again in fp32
 
 
 class _StackConfig(AttentionStackConfig):
@@ -162,9 +162,10 @@ class TransformerDecoder(Decoder):
         if self.classifier:
             return self.classifier(x)
         logits = F.linear(x, self.embedding.weight)
-        if self.embedding.weight.dtype == torch.float32:
-            return logits
-        # Tied logits can be so large that bf16 rounds them to eighths, which would decide near ties.
+        return logits if self.embedding.weight.dtype == torch.float32 else self.correct_best(logits, x)
+
+    def correct_best(self, logits: Tensor, x: Tensor) -> Tensor:
+        """Tied logits can be so large that bf16 or int8 is off by an eighth, which would decide near ties."""
         best = logits.topk(min(EXACT_LOGITS, logits.size(-1))).indices
         exact = (self.embedding(best).float() * x[..., None, :]).sum(-1)
         return logits.float().scatter_(-1, best, exact)

@@ -11,8 +11,10 @@ from asrtool.errors import UserError
 log = logging.getLogger(__name__)
 
 # Values of ONEDNN_MAX_CPU_ISA that take these instructions away from torch.
-WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE")
-WITHOUT_BF16 = (*WITHOUT_VNNI, "AVX512_CORE_VNNI")
+WITHOUT_AVX2 = ("SSE41", "AVX")
+WITHOUT_VNNI = (*WITHOUT_AVX2, "AVX2", "AVX512_CORE")
+WITHOUT_AVX512_VNNI = (*WITHOUT_VNNI, "AVX2_VNNI", "AVX2_VNNI_2")
+WITHOUT_BF16 = (*WITHOUT_AVX512_VNNI, "AVX512_CORE_VNNI")
 
 
 def choose_device(name: str) -> torch.device:
@@ -62,9 +64,24 @@ def has_native_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported() and _newest_set() not in WITHOUT_BF16
 
 
-def has_native_int8(device: torch.device) -> bool:
-    """Without AVX-512 VNNI, torch multiplies integers in a plain loop."""
-    return device.type == "cpu" and torch.cpu._is_vnni_supported() and _newest_set() not in WITHOUT_VNNI
+def int8_instructions() -> str:
+    """The best that oneDNN may multiply bytes with: avx512_vnni, avx_vnni, avx2, arm or none."""
+    if not torch.backends.mkldnn.is_available():  # as on macOS
+        return "none"
+    has, newest = torch.cpu.get_capabilities(), _newest_set()
+    allowed = {
+        "avx512_vnni": newest not in WITHOUT_AVX512_VNNI,
+        "avx_vnni": newest not in WITHOUT_VNNI,
+        "avx2": newest not in WITHOUT_AVX2,
+    }
+    other = "arm" if has.get("neon") else "none"
+    return next((name for name in allowed if has.get(name) and allowed[name]), other)
+
+
+def describe_processor() -> str:
+    """All that decides which kernels oneDNN chooses."""
+    has = sorted(name for name, value in torch.cpu.get_capabilities().items() if value is True)
+    return " ".join([_newest_set(), *has])
 
 
 def _newest_set() -> str:

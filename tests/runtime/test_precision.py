@@ -1,66 +1,124 @@
-"""int8, and the choice of a precision."""
+"""Models in int8, and the choice of a precision."""
 
 import pytest
 import torch
 from torch import nn
 
 from asrtool.errors import UserError
+from asrtool.runtime import int8, quantization
 from asrtool.runtime import precision as module
-from asrtool.runtime.precision import Int8Linear, choose_precision, set_precision
-from tests.tiny import BINS, ENCODERS, alone, random_frames, tiny_model
+from asrtool.runtime.precision import choose_precision, set_precision
+from tests.runtime.test_int8 import error
+from tests.tiny import BINS, ENCODERS, HEADS, alone, random_frames, tiny_model
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 CPU = torch.device("cpu")
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 
 
-def error(found, exact):
-    return float((found - exact).norm() / exact.norm())
+@pytest.fixture
+def processor(monkeypatch):
+    """Makes torch report these instructions, and has even tiny layers go into int8."""
+
+    def pretend(*instructions):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(instructions, True))
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: "bf16" in instructions)
+
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
+    monkeypatch.setattr(quantization, "LEAST_WEIGHTS", 1)
+    return pretend
 
 
-@pytest.mark.parametrize(("width", "bias"), [(128, True), (24, False), (7, True)])
-def test_a_layer_is_close_to_its_original(width, bias):
-    torch.manual_seed(0)
-    linear, x = nn.Linear(width, 300, bias), torch.randn(2, 200, width) * torch.logspace(-3, 3, 200)[:, None]
-    x[0, 0] = 0
-    found, exact = Int8Linear(linear)(x), linear(x)
-    assert ((found - exact).norm(dim=2) <= 0.03 * exact.norm(dim=2)).all()
-
-
-def test_one_huge_channel_does_not_drown_the_others():
-    torch.manual_seed(0)
-    linear, x = nn.Linear(64, 64, bias=False), torch.randn(50, 64)
-    x[:, 3], linear.weight[:, 3] = 50, 0.01
-    plain = (x / 50 * 127).round() * 50 / 127
-    assert error(Int8Linear(linear)(x), linear(x)) < 0.7 * error(linear(plain), linear(x))
-
-
-@pytest.mark.parametrize("encoder", ENCODERS)
-def test_every_encoder_runs_in_int8_and_ignores_its_batch(encoder):
+@needs_onednn
+@pytest.mark.parametrize(("instructions", "tolerance"), [("avx2", 0), ("avx512_vnni", 0.005)])
+@pytest.mark.parametrize("encoder", sorted(ENCODERS.keys() - {"gru", "plain", "jasper"}))
+def test_an_encoder_with_linear_layers_runs_in_int8_and_ignores_its_batch(
+    encoder, instructions, tolerance, processor
+):
+    processor(instructions)
     model, batch = tiny_model(encoder=encoder), random_frames([9, 20], BINS)
     exact = model.encode(alone(batch, 0)).values[0]
     set_precision(model, "int8", CPU)
     found = model.encode(alone(batch, 0)).values[0]
     assert not any(isinstance(module, nn.Linear) for module in model.encoder.modules())
     assert error(found, exact) < 0.05
-    assert error(model.encode(batch).values[0, : len(found)], found) < 0.005
+    assert error(model.encode(batch).values[0, : len(found)], found) <= tolerance
 
 
+@needs_onednn
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_transformer_decoder_runs_in_int8(tied, processor, monkeypatch):
+    processor("avx2")
+    monkeypatch.setitem(HEADS["transformer"]["decoder"], "tied", tied)
+    model, batch, tokens = tiny_model("transformer"), random_frames([9], BINS), torch.tensor([[2, 1, 3, 4]])
+    exact = model.decoder(model.encode(batch), tokens)
+    set_precision(model, "int8", CPU)
+    assert isinstance(model.decoder.classifier, int8.Avx2Linear)
+    assert 0 < error(model.decoder(model.encode(batch), tokens), exact) < 0.05
+
+
+@needs_onednn
 @pytest.mark.parametrize(
-    ("bf16", "vnni", "small", "large", "expected"),
+    ("instructions", "newest", "kernel"),
     [
-        (True, True, 10**6, 10**7, "fp32"),
-        (True, True, 1, 10**7, "bf16"),
-        (False, True, 1, 10**7, "fp32"),
-        (False, True, 1, 1, "int8"),
-        (False, False, 1, 1, "fp32"),
+        ("avx2", "", int8.Avx2Linear),
+        ("avx2 avx_vnni", "", int8.DotProductLinear),
+        ("avx2 avx_vnni avx512_vnni", "ALL", int8.VnniLinear),
+        ("avx2 avx_vnni avx512_vnni", "avx2_vnni", int8.DotProductLinear),
+        ("avx2 avx_vnni avx512_vnni", "AVX512_CORE", int8.Avx2Linear),
+        ("avx2 avx_vnni avx512_vnni", "AVX2", int8.Avx2Linear),
+        ("avx2", "SSE41", None),
+        ("avx", "", None),
     ],
 )
-def test_auto_takes_only_what_the_processor_has(bf16, vnni, small, large, expected, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
-    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: vnni)
-    monkeypatch.setattr(module, "SMALL_MODEL", small)
-    monkeypatch.setattr(module, "LARGE_ENCODER", large)
+def test_the_kernel_follows_the_instructions_and_a_limit_on_them(
+    instructions, newest, kernel, processor, monkeypatch
+):
+    processor(*instructions.split())
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", newest)
+    assert int8.choose_kernel() is kernel
+
+
+@needs_onednn
+@pytest.mark.parametrize(("is_fast", "kernel"), [(True, int8.DotProductLinear), (False, None)])
+def test_on_arm_a_trial_decides(is_fast, kernel, processor, monkeypatch):
+    processor("neon")
+    monkeypatch.setattr(int8, "beats_fp32", lambda kernel: is_fast)
+    assert int8.choose_kernel() is kernel
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    ("instructions", "reached", "expected"),
+    [
+        ("avx512_vnni bf16", 0, "fp32"),
+        ("avx512_vnni bf16", 2, "bf16"),
+        ("avx512_vnni bf16", 3, "int8"),
+        ("avx512_vnni", 2, "int8"),
+        ("avx2", 1, "fp32"),
+        ("avx2", 2, "int8"),
+        ("avx", 3, "fp32"),
+    ],
+)
+def test_auto_follows_the_processor_and_the_size(instructions, reached, expected, processor, monkeypatch):
+    processor(*instructions.split())
+    for size in ("SMALL_MODEL", "MEDIUM_ENCODER", "LARGE_ENCODER")[:reached]:
+        monkeypatch.setattr(module, size, 1)
     assert choose_precision(tiny_model(), CPU) == expected
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    ("instructions", "encoder", "cause"),
+    [("avx", "conformer", "no fast kernel"), ("avx2", "jasper", "linear")],
+)
+def test_int8_that_would_be_slower_is_fp32_and_says_why(instructions, encoder, cause, processor, caplog):
+    processor(instructions)
+    model, batch = tiny_model(encoder=encoder), random_frames([9], BINS)
+    exact = model.encode(batch).values
+    set_precision(model, "int8", CPU)
+    assert error(model.encode(batch).values, exact) < 1e-5
+    assert cause in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -69,30 +127,6 @@ def test_auto_takes_only_what_the_processor_has(bf16, vnni, small, large, expect
 def test_mistakes_name_their_cause(precision, device, cause):
     with pytest.raises(UserError, match=cause):
         set_precision(tiny_model(), precision, torch.device(device))
-
-
-@pytest.mark.parametrize(
-    ("newest", "large", "expected"),
-    [
-        ("AVX2", 1, "fp32"),
-        ("avx512_core_vnni", 1, "int8"),
-        ("AVX512_CORE_VNNI", 10**7, "fp32"),
-        ("ALL", 10**7, "bf16"),
-    ],
-)
-def test_auto_follows_a_limit_on_the_instructions(newest, large, expected, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
-    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: True)
-    monkeypatch.setattr(module, "SMALL_MODEL", 1)
-    monkeypatch.setattr(module, "LARGE_ENCODER", large)
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", newest)
-    assert choose_precision(tiny_model(), CPU) == expected
-
-
-def test_a_layer_in_bf16_is_close_to_its_original_over_several_blocks():
-    torch.manual_seed(0)
-    linear, x = nn.Linear(64, 600), torch.randn(3, 200, 64)
-    assert error(Int8Linear(linear, torch.bfloat16)(x.bfloat16()), linear(x)) < 0.015
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)

@@ -1,0 +1,79 @@
+"""Loading a model to decode with. A large one is put into int8 once, and then mapped from the user's cache.
+
+The cached copy is whole, so later runs never read the weights in floating point.
+"""
+
+import hashlib
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from asrtool.checkpoints.model_dir import System, SystemConfig, assemble
+from asrtool.checkpoints.sources import files_of, load_model
+from asrtool.config import parse_config
+from asrtool.runtime.cache import CacheEntry, Tables
+from asrtool.runtime.device import describe_processor
+from asrtool.runtime.precision import choose_quantization, set_floats, set_precision
+from asrtool.runtime.quantization import Quantization, put_layers, quantize_layers
+from asrtool.text.tokens import load_tokenizer
+
+VERSION = 1
+LEAST_BYTES = 2**26  # a smaller model is put into int8 in a moment
+
+
+def load_for_decoding(path: Path, precision: str, device: torch.device, trust_code: bool = False) -> System:
+    """What `load_model` and then `set_precision` give."""
+    entry = _entry(path) if device.type == "cpu" and precision in ("auto", "int8") else None
+    tables = entry.read() if entry else None
+    if tables and (system := _restore(tables, path, precision, trust_code)):
+        return system
+    plain = load_model(path, trust_code)
+    if entry and (quantization := choose_quantization(plain.model, precision, device)):
+        tables = entry.read_or_make(lambda: _quantize(plain, quantization))
+        if system := _restore(tables, path, precision, trust_code):
+            return system
+    set_precision(plain.model, precision, device)
+    return plain
+
+
+def _entry(path: Path) -> CacheEntry | None:
+    files = files_of(path)
+    if sum(file.stat().st_size for file in files) < LEAST_BYTES:
+        return None
+    # Machines of different kinds may share a home, and each has its own order of packed weights.
+    processor = hashlib.sha256(describe_processor().encode()).hexdigest()[:12]
+    return CacheEntry("int8", path, processor, files, f"{VERSION} {torch.__version__}")
+
+
+def _quantize(system: System, quantization: Quantization) -> Tables:
+    layers, weights = dict(quantize_layers(system.model, quantization)), system.model.state_dict()
+    floats = {}
+    for name, weight in weights.items():
+        if name.rpartition(".")[0] in layers:  # only its shape is kept
+            floats[name] = weight.new_zeros(()).expand_as(weight)
+        else:
+            is_converted = weight.is_floating_point() and not name.startswith("normalizer.")
+            floats[name] = weight.to(quantization.dtype if is_converted else weight.dtype, copy=True)
+    with TemporaryDirectory() as folder:
+        system.tokenizer.save(Path(folder))
+        tokens = {
+            file.name: torch.frombuffer(bytearray(file.read_bytes()), dtype=torch.uint8)
+            for file in Path(folder).iterdir()
+        }
+    return {"settings": system.settings(), "tokens": tokens, "floats": floats, "layers": layers}
+
+
+def _restore(tables: Tables, path: Path, precision: str, trust_code: bool) -> System | None:
+    """Nothing, if `precision` does not mean int8 for this model."""
+    config = parse_config(SystemConfig, tables["settings"], str(path), trust_code=trust_code)
+    with TemporaryDirectory() as folder:
+        for name, contents in tables["tokens"].items():
+            Path(folder, name).write_bytes(contents.numpy().data)
+        tokenizer = load_tokenizer(config.tokens, Path(folder))
+    system, cpu = assemble(config, tokenizer, tables["floats"], path), torch.device("cpu")
+    if not (quantization := choose_quantization(system.model, precision, cpu)):
+        return None
+    put_layers(system.model, quantization.kernel, tables["layers"].items())
+    set_floats(system.model, cpu, quantization.dtype)
+    return system

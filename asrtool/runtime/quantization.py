@@ -1,0 +1,78 @@
+"""Which of a model's layers go into int8, and the model that runs them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from asrtool.models.model import Model
+from asrtool.models.transformer import TransformerDecoder
+from asrtool.runtime.int8 import Int8Linear, Quantized
+from asrtool.tensors import Padded
+
+LEAST_WEIGHTS = 2**18  # of a layer; in a smaller one, rounding the inputs takes what the product saves
+TIED_CLASSIFIER = "decoder.classifier"
+
+
+class Quantization(NamedTuple):
+    kernel: type[Int8Linear]
+    dtype: torch.dtype  # of everything else
+
+
+def large_layers(part: nn.Module) -> dict[str, int]:
+    """How many weights each linear layer has that gains by int8."""
+    sizes = {name: layer.weight.numel() for name, layer in part.named_modules() if type(layer) is nn.Linear}
+    return {name: size for name, size in sizes.items() if size >= LEAST_WEIGHTS}
+
+
+def quantize_layers(model: Model, quantization: Quantization) -> Iterator[tuple[str, Quantized]]:
+    """Each layer that gains by int8, by name. They come one at a time, so that each can free its weights."""
+    (kernel, dtype), decoder = quantization, model.decoder
+    parts = ["encoder."]
+    if kernel.suits_few_rows and isinstance(decoder, TransformerDecoder):
+        parts.append("decoder.")
+        if decoder.classifier is None and decoder.embedding.weight.numel() >= LEAST_WEIGHTS:
+            yield TIED_CLASSIFIER, kernel.quantize(decoder.embedding.weight, None, dtype)
+    for name in large_layers(model):
+        if name.startswith(tuple(parts)):
+            layer = cast(nn.Linear, model.get_submodule(name))
+            yield name, kernel.quantize(layer.weight, layer.bias, dtype)
+
+
+def put_layers(model: Model, kernel: type[Int8Linear], layers: Iterable[tuple[str, Quantized]]) -> None:
+    """Have the model use what `quantize_layers` gave."""
+    for name, quantized in layers:
+        owner, _, attribute = name.rpartition(".")
+        parent = model.get_submodule(owner)
+        if getattr(parent, attribute) is None:
+            parent.__class__ = TiedInt8Decoder
+        setattr(parent, attribute, kernel(quantized))
+        if kernel.suits_few_rows:
+            model.__class__ = UnbatchedModel
+
+
+class TiedInt8Decoder(TransformerDecoder):
+    """Its classifier is its embedding in int8."""
+
+    def logits(self, x: Tensor) -> Tensor:
+        assert self.classifier
+        x = self.norm(x)
+        return self.correct_best(self.classifier(x), x)
+
+
+class UnbatchedModel(Model):
+    """Encodes each utterance alone, so padding costs nothing and no bit of its output depends on its batch.
+
+    Rounding to int8 magnifies a difference in the last bit, layer by layer, until it can change a word.
+    """
+
+    def encode(self, features: Padded, *arguments: Any, **options: Any) -> Padded:
+        rows = []
+        for values, length in zip(*features, strict=True):
+            alone = Padded(values[None, :length], length[None])
+            rows.append(super().encode(alone, *arguments, **options).values)
+        longest = max(row.size(1) for row in rows)
+        padded = [F.pad(row, (0, 0, 0, longest - row.size(1))) for row in rows]
+        return Padded(torch.cat(padded), self.output_lengths(features.lengths))
