@@ -108,6 +108,7 @@ def python_section(module, name):
 
 def python_page():
     examples = (
+        "Import each name from the module in its heading, as in `from asrtool.scoring import error_rate`.\n"
         "[Decoding](decoding.md#from-python), [Training](training.md#from-python) and\n"
         "[Models](models.md#from-plain-pytorch) have examples.\n"
     )
