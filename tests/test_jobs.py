@@ -127,6 +127,27 @@ def test_own_scheduler_and_merge(run, decoding, decoded, tmp_path):
     assert sum(decoded) == 2 * 16
 
 
+def test_shards_on_unlike_devices_follow_one_plan(run, decoding, decoded, tmp_path, monkeypatch):
+    plain = decoding[:3]
+    expected, arguments = run(*plain), [*plain, "--out", tmp_path]
+    run(*arguments, "--batch-seconds", 5, "--shard", "1/2")
+    monkeypatch.setattr("asrtool.inference.recognizer.least_batch_seconds", lambda device: 2400)
+    run(*arguments, "--shard", "2/2")
+    run(*arguments, "--merge")
+    assert (tmp_path / "text").read_text() == expected
+    assert sum(decoded) == 2 * 16
+
+
+def test_a_submitter_without_a_gpu_plans_for_the_gpus_of_its_shards(run, decoding, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(
+        "asrtool.jobs.run.run_job", lambda job, *_: sizes.append(job.engine.options.batch_seconds)
+    )
+    for options in (["cpu"], ["cuda"], ["cuda", "--batch-seconds", 7]):
+        run(*decoding[:3], "--cmd", "slurm", "--nj", 2, "--device", *options)
+    assert sizes[0] < 120 and sizes[1:] == [2400, 7]
+
+
 def decode_until_killed(*arguments):
     original, batches = Engine.encode, iter(range(2))
 

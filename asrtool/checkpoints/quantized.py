@@ -30,7 +30,7 @@ def load_for_decoding(path: Path, precision: str, device: torch.device, trust_co
         return system
     plain = load_model(path, trust_code)
     if entry and (quantization := choose_quantization(plain.model, precision, device)):
-        tables = entry.read_or_make(lambda: _quantize(plain, quantization))
+        tables = entry.read_or_make(lambda: _quantize(plain, quantization), "a copy in int8")
         if system := _restore(tables, path, precision, trust_code):
             return system
     set_precision(plain.model, precision, device)
@@ -38,12 +38,10 @@ def load_for_decoding(path: Path, precision: str, device: torch.device, trust_co
 
 
 def _entry(path: Path) -> CacheEntry | None:
-    files = files_of(path)
-    if sum(file.stat().st_size for file in files) < LEAST_BYTES:
-        return None
     # Machines of different kinds may share a home, and each has its own order of packed weights.
     processor = hashlib.sha256(describe_processor().encode()).hexdigest()[:12]
-    return CacheEntry("int8", path, processor, files, f"{VERSION} {torch.__version__}")
+    entry = CacheEntry("int8", path, processor, files_of(path), f"{VERSION} {torch.__version__}")
+    return entry if entry.source_bytes >= LEAST_BYTES else None
 
 
 def _quantize(system: System, quantization: Quantization) -> Tables:

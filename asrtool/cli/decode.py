@@ -74,7 +74,9 @@ def decode(
     ] = None,
     min_length_ratio: Annotated[float | None, typer.Option(help="Fewest tokens to an encoder frame.")] = None,
     max_length_ratio: Annotated[float | None, typer.Option(help="Most tokens to an encoder frame.")] = None,
-    batch_seconds: Annotated[float | None, typer.Option(help="Audio in a batch, padding included.")] = None,
+    batch_seconds: Annotated[
+        float | None, typer.Option(help="Audio in a batch, padding included. A GPU's default is larger.")
+    ] = None,
     piece_seconds: PieceSeconds = None,
     vad: Annotated[
         bool | None,
@@ -114,14 +116,21 @@ def decode(
     from asrtool.inference.writers import Output
     from asrtool.jobs.run import Sharding, run_job
     from asrtool.outputs import OutputFolder
-    from asrtool.runtime.device import count_gpus
+    from asrtool.runtime.device import LARGE_GPU_SECONDS, count_gpus
+    from asrtool.runtime.precision import check_precision
 
     output = Output(format, out, style=SubtitleStyle(line_length, reading_speed))
     # A machine that only submits or merges needs no GPU.
     gpus = count_gpus(device) if cmd == "local" and not merge else 0
     sharding = Sharding(nj, cmd, shard, merge, sys.argv[1:], gpus)
     model = locate(model)
-    recognizer = Recognizer.load(model, device if sharding.works_here else "cpu", precision, trust_code)
+    if sharding.works_here:
+        recognizer = Recognizer.load(model, device, precision, trust_code)
+    else:  # the weights are not used, but the batches are planned for the shards' device
+        check_precision(precision)
+        recognizer = Recognizer.load(model, "cpu", "fp32", trust_code)
+        if gpus or device.startswith("cuda"):
+            recognizer.least_batch_seconds = LARGE_GPU_SECONDS
     engine = recognizer.engine(
         ReadOptions(channel, allow_commands, skip_bad, track),
         decode_overrides(overrides),

@@ -22,11 +22,13 @@ from asrtool.inference.writers import FILES, Output
 from asrtool.jobs.run import Job
 from asrtool.jobs.shards import PlannedBatch, Results, digest_files, digest_input
 from asrtool.outputs import OutputFolder
+from asrtool.runtime.cache import CacheEntry
 from asrtool.runtime.memory import trimming
 
 log = logging.getLogger(__name__)
 
 NBEST, SPEED = "nbest", "speed.json"
+LARGE_BYTES = 2**28
 
 
 class DecodeJob(Job):
@@ -59,12 +61,14 @@ class DecodeJob(Job):
 
     def identity(self) -> dict[str, Any]:
         options, reading = self.engine.options, self.engine.reader.options
+        settings = options.settings()
+        del settings["batch_seconds"]  # it follows each machine's device, and the plan holds the batches
         return {
-            "model": digest_files(files_of(self.model)),
+            "model": _digest(self.model),
             "input": digest_input(list(self.utterances.values())),
-            "lm": [digest_files(files_of(path) or [path]) for path in options.lm],
-            "ensemble": [digest_files(files_of(member)) for member in options.ensemble],
-            "options": options.settings() | asdict(reading) | {"precision": self.precision},
+            "lm": list(map(_digest, options.lm)),
+            "ensemble": list(map(_digest, options.ensemble)),
+            "options": settings | asdict(reading) | {"precision": self.precision},
         }
 
     def plan(self, sharded: bool) -> list[PlannedBatch]:
@@ -111,6 +115,15 @@ class DecodeJob(Job):
             # These hold a whole run, so they would be taken for the new text's. Subtitles are a recording's.
             files = dict.fromkeys(self.folder.owned(list(FILES.values()))) | files
         self.folder.write(files, last=[self.product])
+
+
+def _digest(model: Path) -> str:
+    """A large model's is cached, since reading it all takes longer than decoding a short file."""
+    files = files_of(model) or [model]
+    entry = CacheEntry("digests", model, "sha256", files, 1)
+    if entry.source_bytes < LARGE_BYTES:
+        return digest_files(files)
+    return entry.read_or_make(lambda: {"digest": digest_files(files)}, "its digest")["digest"]
 
 
 def _format_nbest(transcripts: dict[str, Transcript]) -> str:

@@ -20,7 +20,7 @@ from asrtool.inference.options import merge_options, name_fusion, read_tuned
 from asrtool.inference.stream import ENDPOINT_SECONDS, Stream
 from asrtool.inference.transcript import Transcript
 from asrtool.models.model import Model
-from asrtool.runtime.device import choose_device
+from asrtool.runtime.device import choose_device, least_batch_seconds
 from asrtool.search.decoding import search_weights
 from asrtool.search.fusion import FusionLoader, with_search_defaults
 
@@ -33,6 +33,7 @@ class Recognizer:
     ) -> None:
         self.system, self.directory = system, directory
         self.precision, self.trust_code = precision, trust_code
+        self.least_batch_seconds = least_batch_seconds(system.model.device)  # unless a caller gives a size
         self._fusion = FusionLoader(system.tokenizer, system.config.tokens.kind, system.model.device)
         self._ensemble: Callable[..., tuple[Model, ...]] = lru_cache(1)(self._load_ensemble)
 
@@ -161,6 +162,7 @@ class Recognizer:
             update={"ctc_weight": given.get("ctc_weight", config.decode.ctc_weight)}
         )
         stored = dict(with_search_defaults(model, own, fusion))
+        stored["batch_seconds"] = max(stored["batch_seconds"], self.least_batch_seconds)
         weights = read_tuned(self.directory, named["lm"]) if tuned else {}
         chosen = merge_options(stored | weights, given, named)
         search_weights(model, chosen, ensemble)  # refuses options that the models cannot follow

@@ -11,7 +11,7 @@ from asrtool.lm.ngrams import Ngrams, Nodes
 from asrtool.runtime.cache import CacheEntry, Tables
 
 VERSION = 1  # of the tables' layout
-LEAST_BYTES = 2**20  # a smaller file is read in a moment
+LEAST_BYTES = 2**20  # a pipe has none, and a smaller file is read in a moment
 
 
 def open_arpa(path: Path) -> tuple[Ngrams, str | None]:
@@ -30,9 +30,8 @@ def open_arpa(path: Path) -> tuple[Ngrams, str | None]:
 def compiled(path: Path, name: str, make: Callable[[], Tables]) -> Tables:
     """What `make` gives for the file as it is now."""
     try:
-        if path.stat().st_size < LEAST_BYTES:  # a pipe too
-            return make()
-        return CacheEntry("lm", path, name, [path], VERSION).read_or_make(make)
+        entry = CacheEntry("lm", path, name, [path], VERSION)
+        return make() if entry.source_bytes < LEAST_BYTES else entry.read_or_make(make, "its tables")
     except MemoryError:
         raise UserError(
             f"{path}: out of memory while compiling it; use a pruned model, as `asrtool lm --prune` makes"

@@ -32,9 +32,11 @@ class CacheEntry:
         self.source, self.cache = source, home / "asrtool" / kind
         self.folder = self.cache / hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:24]
         self.file, self.stamp = self.folder / f"{name}.pt", [version]
+        self.source_bytes = 0
         for status in map(Path.stat, files):
             # `cp -p` can give other contents the same mtime, but not the same ctime.
             self.stamp += [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            self.source_bytes += status.st_size
 
     def read(self) -> Tables | None:
         with suppress(OSError, RuntimeError, EOFError, ValueError, pickle.UnpicklingError):
@@ -43,8 +45,8 @@ class CacheEntry:
                 return tables
         return None
 
-    def read_or_make(self, make: Callable[[], Tables]) -> Tables:
-        """They are made each time if the cache cannot be written."""
+    def read_or_make(self, make: Callable[[], Tables], what: str) -> Tables:
+        """They are made each time if the cache cannot be written. `what` names them in the log."""
         if tables := self.read():
             return tables
         with ExitStack() as stack:
@@ -53,7 +55,7 @@ class CacheEntry:
                 stack.enter_context(locked(self.folder / "lock"))  # shards wait for the first of them
             if tables := self.read():
                 return tables
-            log.info("%s: compiling it into %s", self.source, self.folder)
+            log.info("%s: making %s, to be kept in %s", self.source, what, self.folder)
             tables = make() | {"stamp": self.stamp}
             self._write(tables)
             return self.read() or tables

@@ -15,6 +15,8 @@ WITHOUT_AVX2 = ("SSE41", "AVX")
 WITHOUT_VNNI = (*WITHOUT_AVX2, "AVX2", "AVX512_CORE")
 WITHOUT_AVX512_VNNI = (*WITHOUT_VNNI, "AVX2_VNNI", "AVX2_VNNI_2")
 WITHOUT_BF16 = (*WITHOUT_AVX512_VNNI, "AVX512_CORE_VNNI")
+# Of audio in a batch. The largest Whisper's search takes half a GiB for 30 s.
+SECONDS_A_GIBIBYTE, LARGE_GPU_SECONDS = 30, 2400
 
 
 def choose_device(name: str) -> torch.device:
@@ -56,6 +58,14 @@ def count_gpus(name: str) -> int:
     """How many GPUs processes may spread over when they are asked for this device."""
     device = choose_device(name)
     return torch.cuda.device_count() if device.type == "cuda" and device.index is None else 0
+
+
+def least_batch_seconds(device: torch.device) -> float:
+    """How much audio keeps a device busy in decoding. A search's step takes a GPU no longer for more."""
+    if device.type != "cuda":
+        return 0
+    gibibytes = round(torch.cuda.get_device_properties(device).total_memory / 2**30)
+    return min(SECONDS_A_GIBIBYTE * gibibytes, LARGE_GPU_SECONDS)
 
 
 def has_native_bf16(device: torch.device) -> bool:

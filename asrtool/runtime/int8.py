@@ -25,11 +25,11 @@ Quantized = dict[str, Tensor]  # all that a layer needs, in the form that its ke
 
 
 @cache
-def _hadamard(size: int) -> Tensor:
+def hadamard(size: int) -> Tensor:
     """[size, size] of +1 and -1, whose square is `size` times the identity. `size` is a power of two."""
     if size == 1:
         return torch.ones(1, 1)
-    return torch.kron(torch.tensor([[1.0, 1], [1, -1]]), _hadamard(size // 2))
+    return torch.kron(torch.tensor([[1.0, 1], [1, -1]]), hadamard(size // 2))
 
 
 def _rotate(rows: Tensor, rotation: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ class Int8Linear(nn.Module):
 
     @classmethod
     def rotation_for(cls, inputs: int, dtype: torch.dtype) -> Tensor:
-        return _hadamard(math.gcd(inputs, cls.mixed_channels)).to(dtype)
+        return hadamard(math.gcd(inputs, cls.mixed_channels)).to(dtype)
 
     @staticmethod
     def weight_peaks(rows: Tensor) -> Tensor:

@@ -35,10 +35,14 @@ def choose_precision(model: Model, device: torch.device) -> str:
     return "int8" if device.type == "cpu" and is_large and is_known and choose_kernel() else floats
 
 
-def choose_quantization(model: Model, precision: str, device: torch.device) -> Quantization | None:
-    """How a plain model is to be put into int8, if it is."""
+def check_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise UserError(f"unknown precision '{precision}'; use one of {', '.join(PRECISIONS)}")
+
+
+def choose_quantization(model: Model, precision: str, device: torch.device) -> Quantization | None:
+    """How a plain model is to be put into int8, if it is."""
+    check_precision(precision)
     if precision == "int8" and device.type != "cpu":
         raise UserError("precision int8 is for CPUs; use auto, or add --device cpu")
     is_wanted = (choose_precision(model, device) if precision == "auto" else precision) == "int8"

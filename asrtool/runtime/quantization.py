@@ -7,12 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrtool.attention.multihead import RelativeSelfAttention
 from asrtool.models.model import Model
 from asrtool.models.transformer import TransformerDecoder
 from asrtool.runtime.int8 import Int8Linear, Quantized
 from asrtool.tensors import Padded
 
 LEAST_WEIGHTS = 2**18  # of a layer; in a smaller one, rounding the inputs takes what the product saves
+MOST_DISTANCES = 1024  # rows that each layer keeps
 TIED_CLASSIFIER = "decoder.classifier"
 
 
@@ -48,9 +50,32 @@ def put_layers(model: Model, kernel: type[Int8Linear], layers: Iterable[tuple[st
         parent = model.get_submodule(owner)
         if getattr(parent, attribute) is None:
             parent.__class__ = TiedInt8Decoder
-        setattr(parent, attribute, kernel(quantized))
+        layer = kernel(quantized)
+        is_distance = isinstance(parent, RelativeSelfAttention) and attribute == "distance"
+        setattr(parent, attribute, KeptDistances(layer) if is_distance else layer)
         if kernel.suits_few_rows:
             model.__class__ = UnbatchedModel
+
+
+class KeptDistances(nn.Module):
+    """Keeps the projection of the longest table of distances so far. A shorter table is a run of its rows."""
+
+    def __init__(self, layer: Int8Linear) -> None:
+        super().__init__()
+        self.layer = layer
+        self.kept = torch.empty(0, layer.in_features), torch.empty(0)
+
+    def forward(self, distances: Tensor) -> Tensor:
+        """[N, D] -> [N, D]"""
+        table, projected = self.kept
+        for first in (table[:, 0] == distances[0, 0]).nonzero()[:, 0].tolist():
+            rows = slice(first, first + len(distances))
+            if torch.equal(table[rows], distances):
+                return projected[rows]
+        projected = self.layer(distances)
+        if len(table) <= len(distances) <= MOST_DISTANCES:
+            self.kept = distances, projected
+        return projected
 
 
 class TiedInt8Decoder(TransformerDecoder):

@@ -46,6 +46,21 @@ def test_an_encoder_with_linear_layers_runs_in_int8_and_ignores_its_batch(
 
 
 @needs_onednn
+@pytest.mark.parametrize("encoder", ["conformer", "conformer_legacy"])
+def test_kept_distances_change_no_bit(encoder, processor):
+    processor("avx2")
+    short, long = (random_frames([length], BINS) for length in (9, 20))
+    model = tiny_model(encoder=encoder)
+    set_precision(model, "int8", CPU)
+    first = model.encode(short).values
+    model.encode(long)
+    for kept in model.modules():
+        if isinstance(kept, quantization.KeptDistances):
+            kept.layer = None
+    assert torch.equal(model.encode(short).values, first)
+
+
+@needs_onednn
 @pytest.mark.parametrize("tied", [False, True])
 def test_a_transformer_decoder_runs_in_int8(tied, processor, monkeypatch):
     processor("avx2")
