@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from harness import Comparison, Failed, Missing, Row, Run, Setting
+from harness import CPU_TIME, Comparison, Failed, Missing, Row, Run, Setting, count_cores
 
 JOBS: dict[str, Callable[[Setting], Comparison]] = {}
 for path in sorted(Path(__file__).parent.glob("*_jobs.py")):
@@ -69,7 +69,9 @@ def describe_row(row: Row, results: dict[str, list[Run]], audio_seconds: float |
 def run_job(name: str, given: argparse.Namespace) -> Iterator[list[str]]:
     print(name, file=sys.stderr)
     with tempfile.TemporaryDirectory() as work:
-        comparison = JOBS[name](Setting(Path(work), given.device, given.peers, given.data))
+        comparison = JOBS[name](
+            Setting(Path(work), given.device, given.peers, given.data, given.keep or Path(work))
+        )
         results = take_turns(comparison, given.runs)
         for row in comparison.rows:
             yield describe_row(row, results, comparison.audio_seconds)
@@ -86,15 +88,19 @@ def main() -> None:
     parser.add_argument("--data", metavar="DIR", type=Path, default=os.environ.get("ASRTOOL_TEST_DATA"))
     parser.add_argument("--runs", metavar="N", type=int, default=3)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--keep", metavar="DIR", type=Path, help="keep the peers' converted models here")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU seconds, as on a busy machine")
     given = parser.parse_args()
     if unknown := [name for name in given.jobs if name not in JOBS]:
         parser.error(f"no job is called {unknown[0]}; choose from {', '.join(JOBS)}")
     if given.runs < 1:
         parser.error("--runs must be at least 1")
+    if given.cpu_time:
+        os.environ[CPU_TIME] = "1"
 
     # As installing does, and as the peers have. A checkout may have no bytecode.
     compileall.compile_dir(Path(__file__).parents[1] / "asrtool", quiet=2)
-    print(f"{given.device}, {len(os.sched_getaffinity(0))} cores, {given.runs} runs\n")
+    print(f"{given.device}, {count_cores()} cores, {given.runs} runs\n")
     print_line(list(COLUMNS))
     print_line(["---"] * len(COLUMNS))
     failures = 0

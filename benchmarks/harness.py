@@ -21,6 +21,12 @@ from typing import IO, Any, NamedTuple
 
 ASRTOOL = (sys.executable, "-m", "asrtool")
 LEAST_SECONDS = 1  # a quicker call is repeated for this long, and its median counts
+CPU_TIME = "ASRTOOL_BENCHMARK_CPU_TIME"  # when this variable is set, all sides count CPU seconds
+
+
+def count_cores() -> int:
+    """How many a side may use. torch reads the same variable."""
+    return int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
 
 
 class Missing(Exception):
@@ -37,6 +43,7 @@ class Setting:
     device: str
     peers: str | None
     data_root: Path | None
+    kept: Path  # for the peers' converted models, which take minutes to make
 
     def python_with(self, *packages: str) -> str:
         """The peers' Python, which must have these packages."""
@@ -78,6 +85,8 @@ class Process:
             process = subprocess.Popen(words, stdout=stdout, stderr=stderr, env=environment)
             _, status, usage = os.wait4(process.pid, 0)
             seconds, process.returncode = time.perf_counter() - started, status
+            if CPU_TIME in os.environ:
+                seconds = usage.ru_utime + usage.ru_stime
             if status:
                 raise Failed(_contents(stderr))
             return Run(seconds, 1024 * usage.ru_maxrss, self.read(_contents(stdout)))
@@ -149,12 +158,13 @@ def _time(action: Callable[[], Any], least_calls_on_gpu: int = 1) -> Run:
     """On a GPU, the peak is of its memory."""
     torch, times = sys.modules.get("torch"), []
     on_gpu = torch is not None and torch.cuda.is_initialized()
+    clock = time.process_time if CPU_TIME in os.environ else time.perf_counter
     while sum(times) < LEAST_SECONDS or (on_gpu and len(times) < least_calls_on_gpu):
-        started = time.perf_counter()
+        started = clock()
         output = action()
         if on_gpu:
             torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return Run(median(times), torch.cuda.max_memory_allocated() if on_gpu else resident, output)
 

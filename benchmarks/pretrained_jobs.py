@@ -1,21 +1,22 @@
-"""Parakeet against transformers, and Whisper against faster-whisper, as whole processes.
+"""Parakeet and Granite against ONNX Runtime, and Whisper against faster-whisper, as whole processes.
 
-The input is the LibriSpeech test-other of --data. Run as a script, this file is the peers' side.
+The input is from the LibriSpeech test-other of --data. Each side has made its int8 weights beforehand. Run as
+a script, this file is the side of faster-whisper, or of transformers, which is Parakeet's peer on a GPU.
 """
 
 import os
 import sys
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from harness import ASRTOOL, Comparison, Failed, Missing, Process, Row, Setting, same_items
+from harness import ASRTOOL, Comparison, Failed, Missing, Process, Row, Setting, count_cores, same_items
 
-WHISPER, BEAM = "openai/whisper-base", 5
-# On a CPU, transformers is as fast with other batch sizes and with eager attention.
+PARAKEET_CTC, BEAM = "nvidia/parakeet-ctc-0.6b", 5
+ONNX_SIDES = Path(__file__).with_name("onnx_sides.py")
 TRANSFORMERS_BATCH, FASTER_WHISPER_BATCH = 4, 8
 
 
@@ -44,7 +45,7 @@ def faster_whisper_texts(folder: str, device: str, mode: str, *paths: str) -> di
     import numpy as np
     from faster_whisper import BatchedInferencePipeline, WhisperModel, decode_audio
 
-    workers = len(os.sched_getaffinity(0)) if device == "cpu" else 1
+    workers = count_cores() if device == "cpu" else 1
     model = WhisperModel(folder, device, compute_type="int8", cpu_threads=1, num_workers=workers)
     options = {"language": "en", "beam_size": BEAM, "without_timestamps": True, "temperature": 0}
 
@@ -71,14 +72,15 @@ def read_texts(output: str) -> dict[str, str]:
     return dict(line.partition(" ")[::2] for line in output.splitlines())
 
 
-def _speech(setting: Setting) -> tuple[list[Path], float, dict[str, str]]:
+def _speech(setting: Setting, chosen: slice) -> tuple[list[Path], float, dict[str, str]]:
     """The files, their seconds and their references."""
     import soundfile
 
     folder = setting.data("LibriSpeech/test-other")
-    paths = sorted(folder.rglob("*.flac"))
+    paths = sorted(folder.rglob("*.flac"))[chosen]
     references = read_texts("".join(path.read_text() for path in folder.rglob("*.trans.txt")))
-    return paths, sum(soundfile.info(path).duration for path in paths), references
+    seconds = sum(soundfile.info(path).duration for path in paths)
+    return paths, seconds, {path.stem: references[path.stem] for path in paths}
 
 
 def _agreement(references: dict[str, str], ours: dict[str, str], theirs: dict[str, str]) -> str:
@@ -95,50 +97,78 @@ def _agreement(references: dict[str, str], ours: dict[str, str], theirs: dict[st
 
 def _download(name: str) -> str:
     """Before the clock starts. Both sides then read this copy."""
-    located = Process([sys.executable, "-c", f"import asrtool.pretrained as p; print(p.locate('{name}'))"])
+    located = Process(
+        [sys.executable, "-c", f"import asrtool.checkpoints.sources as s; print(s.locate('{name}'))"]
+    )
     try:
         return located.run().output[0]
     except Failed:
         raise Missing(f"needs {name}, which could not be downloaded") from None
 
 
-def parakeet(name: str, setting: Setting) -> Comparison:
-    python = setting.python_with("transformers", "librosa")
-    (paths, seconds, references), folder = _speech(setting), _download(name)
+def _ours(name: str, paths: list[Path], *options: object) -> Process:
+    Process([*ASRTOOL, "decode", name, min(paths, key=os.path.getsize), *options]).run()  # fills the cache
+    return Process([*ASRTOOL, "decode", name, *paths, *options], read_texts)
+
+
+def _converted(setting: Setting, name: str, command: Callable[[Path], list[object]]) -> Path:
+    """The peer's form of a model, which `command` writes into a folder."""
+    folder = setting.kept / name.replace("/", "--")
+    if not (folder / "done").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        Process(command(folder)).run()
+        (folder / "done").touch()
+    return folder
+
+
+def conformer(name: str, chosen: slice, target: float, setting: Setting) -> Comparison:
+    python = setting.python_with("transformers", "librosa", "onnx", "onnxruntime")
+    (paths, seconds, references), source = _speech(setting, chosen), _download(name)
+    if setting.device == "cpu":
+        folder = _converted(setting, name, lambda folder: [python, ONNX_SIDES, "export", source, folder])
+        if not all((folder / f"{path.stem}.npy").exists() for path in paths):
+            Process([python, ONNX_SIDES, "features", source, folder, *paths]).run()
+        peer, command = "ONNX Runtime, int8", [python, ONNX_SIDES, "decode", folder]
+    else:
+        peer, command = (
+            "transformers, bf16",
+            [python, __file__, "transformers_parakeet", source, setting.device],
+        )
     sides = {
-        "asrtool": Process([*ASRTOOL, "decode", name, *paths, "--device", setting.device], read_texts),
-        "transformers, bf16": Process(
-            [python, __file__, "transformers_parakeet", folder, setting.device, *paths], read_texts
-        ),
+        "asrtool": _ours(name, paths, "--device", setting.device),
+        peer: Process([*command, *paths], read_texts),
     }
-    title = f"{name.partition('/')[2]}, whole process"
-    row = Row(title, "asrtool", ("transformers, bf16",), 2, partial(_agreement, references))
-    return Comparison(sides, [row], seconds)
+    title = f"{name.partition('/')[2]}, {seconds:.0f} s of audio"
+    return Comparison(
+        sides, [Row(title, "asrtool", (peer,), target, partial(_agreement, references))], seconds
+    )
 
 
-def whisper(setting: Setting) -> Comparison:
+def whisper(name: str, chosen: slice, setting: Setting) -> Comparison:
     python = setting.python_with("faster_whisper", "transformers")
-    (paths, seconds, references), converted = _speech(setting), setting.work / "converted"
-    converter = [python, "-m", "ctranslate2.converters.transformers", "--model", _download(WHISPER)]
-    copied = ["--copy_files", "tokenizer.json", "preprocessor_config.json"]
-    Process([*converter, "--output_dir", converted, "--quantization", "int8", *copied]).run()
-    options = ["--beam", BEAM, "--language", "en", "--device", setting.device]
-    peer = [python, __file__, "faster_whisper_texts", converted, setting.device]
+    paths, seconds, references = _speech(setting, chosen)
+    converter = [python, "-m", "ctranslate2.converters.transformers", "--model", _download(name), "--force"]
+    converter += ["--quantization", "int8", "--copy_files", "tokenizer.json", "preprocessor_config.json"]
+    folder = _converted(setting, name, lambda folder: [*converter, "--output_dir", folder])
+    peer = [python, __file__, "faster_whisper_texts", folder, setting.device]
     peers = {
         f"faster-whisper, int8, {mode}": Process([*peer, mode, *paths], read_texts)
         for mode in ("single", "batched")
     }
-    sides = {"asrtool": Process([*ASRTOOL, "decode", WHISPER, *paths, *options], read_texts), **peers}
-    row = Row(
-        "whisper-base, beam 5, whole process", "asrtool", tuple(peers), 1, partial(_agreement, references)
-    )
-    return Comparison(sides, [row], seconds)
+    ours = _ours(name, paths, "--beam", BEAM, "--language", "en", "--device", setting.device)
+    title = f"{name.partition('/')[2]}, beam {BEAM}, {seconds:.0f} s of audio"
+    rows = [Row(title, "asrtool", (peer,), 1.5, partial(_agreement, references)) for peer in peers]
+    return Comparison({"asrtool": ours, **peers}, rows, seconds)
 
 
+EVERY_SECOND_FILE, EVERY_FIFTH_FILE, FIVE_SECONDS = slice(0, None, 2), slice(0, None, 5), slice(3, 4)
 JOBS = {
-    "parakeet-ctc": partial(parakeet, "nvidia/parakeet-ctc-0.6b"),
-    "parakeet-tdt": partial(parakeet, "nvidia/parakeet-tdt-0.6b-v3"),
-    "whisper": whisper,
+    "parakeet-ctc": partial(conformer, PARAKEET_CTC, EVERY_SECOND_FILE, 1.15),
+    "parakeet-tdt": partial(conformer, "nvidia/parakeet-tdt-0.6b-v3", EVERY_SECOND_FILE, 1.15),
+    "granite": partial(conformer, "ibm-granite/granite-speech-5.0-470m-turboctc", EVERY_SECOND_FILE, 1.15),
+    "one-file": partial(conformer, PARAKEET_CTC, FIVE_SECONDS, 1),
+    "whisper-base": partial(whisper, "openai/whisper-base", EVERY_SECOND_FILE),
+    "whisper-small": partial(whisper, "openai/whisper-small", EVERY_FIFTH_FILE),
 }
 
 if __name__ == "__main__":
