@@ -36,6 +36,7 @@ FREE_KEYS = (
     "train.checkpoint_minutes",
     "train.attention_plots",
     "train.tensorboard",
+    "train.source_share",
     "train.must_beat_source",
 )
 REMEDY = "train in another directory (in a recipe: --tag NAME), or delete this one to start afresh"

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from asrtool.checkpoints.model_dir import SystemConfig
-from asrtool.config import Config, OneOrMore, Settings
+from asrtool.config import Config, Fraction, OneOrMore, Settings
 from asrtool.features.augment import AugmentConfig
 from asrtool.lm.build import NgramConfig
 from asrtool.models.model import ModelConfig
@@ -49,6 +49,7 @@ class TrainConfig(Config):
     ] = ()  # patterns of weights' names, such as encoder.blocks.[0-5]
     new_tokens: bool = False  # with `init`: learn tokens from this text even if `tokens` is the source's
     lora: LoraConfig | None = None  # with `init`: train low-rank changes to the blocks, and not their weights
+    source_share: Fraction = 0  # with `init`: of the source's weights in the saved ones, against forgetting
     must_beat_source: bool = (
         True  # with `init`: a tuned model that is no better on dev gives way to the source
     )

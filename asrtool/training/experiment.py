@@ -24,7 +24,7 @@ from asrtool.training.checkpoints import Record
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Example
 from asrtool.training.decoding_files import DecodingFiles, decoding_files, lm_sources
-from asrtool.training.finetune import load_experiment
+from asrtool.training.finetune import interpolate_with_source, load_experiment
 from asrtool.training.fit import Callback, fit
 from asrtool.training.lora import merge_lora
 from asrtool.training.ranks import joined
@@ -90,6 +90,7 @@ def train(
             baseline = Baseline.measure(task.config, DevScorer(dev_dir, reading, task.rules, place))
         history = fit(task, callbacks)
         merge_lora(task.model)
+        interpolate_with_source(task.system, task.config)
         result = TrainResult(model.path, task.evaluate(ranks.share(task.dev_batches())), history)
         if ranks.leads:
             _save_model(task, inherited, model)

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -132,6 +133,25 @@ def copy_weights(source: System, system: System) -> set[str]:
             else:
                 weight.copy_(theirs[name])
     return new_weights
+
+
+@torch.no_grad()
+def interpolate_with_source(system: System, config: ExperimentConfig) -> None:
+    """Move the tuned weights `train.source_share` of the way back (WiSE-FT, Wortsman et al. 2022).
+
+    On that line, what was forgotten comes back sooner than what was learnt is lost.
+    """
+    if not (config.init and config.train.source_share):
+        return
+    source = load_model(config.init, trust_code=True, need_head=False)  # it has been loaded once already
+    ours, theirs = system.model.state_dict(), source.model.state_dict()
+    fits = all(name in theirs and weight.shape == theirs[name].shape for name, weight in ours.items())
+    if source.headless or source.tokenizer.pieces != system.tokenizer.pieces or not fits:
+        log.info("train.source_share is not applied, since the tokens or a head are not the source's")
+        return
+    for name, weight in chain(system.model.named_parameters(), system.model.named_buffers()):
+        if name in ours and weight.is_floating_point():
+            weight.lerp_(theirs[name].to(weight), config.train.source_share)
 
 
 def freeze(model: Model, patterns: Sequence[str]) -> None:

@@ -41,6 +41,7 @@ SPEECH_KEYS = (
     "freeze",
     "new_tokens",
     "lora",
+    "source_share",
     "must_beat_source",
 )
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 2000  # of the distinct sentences

@@ -114,7 +114,7 @@ def test_a_tuned_whisper_writes_no_timestamps(tune):
 
 def test_lora_changes_the_blocks_matrices_by_a_low_rank_and_trains_a_new_head(tune):
     overrides = ["train.lora={rank: 1}", "train.optimizer.lr=0.01", "train.epochs=2", "tokens={kind: char}"]
-    source, tuned = tune("parakeet_ctc", *overrides)
+    source, tuned = tune("parakeet_ctc", *overrides, "train.source_share=1")  # a new head has no way back
     head = {"ctc.classifier.weight", "ctc.classifier.bias"}
     adapted = changed(source, tuned) - head
     assert len(adapted) > 10 and all(name.startswith("encoder.blocks.") for name in adapted)
