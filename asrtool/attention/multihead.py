@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrtool.attention.cache import Cache, Cached
+
 
 class KeyValues(NamedTuple):
     """What queries attend to."""
@@ -16,10 +18,10 @@ class KeyValues(NamedTuple):
 
 
 def sinusoids(positions: Tensor, dim: int) -> Tensor:
-    """[N] -> [N, dim]: sin(t / 10000^(2i / dim)) at 2i, and the cosine at 2i + 1."""
+    """[...] -> [..., dim]: sin(t / 10000^(2i / dim)) at 2i, and the cosine at 2i + 1."""
     rates = torch.exp(torch.arange(0, dim, 2, device=positions.device) * (-math.log(10000) / dim))
-    angles = positions[:, None] * rates
-    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :dim]
+    angles = positions[..., None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :dim]
 
 
 def mask_bias(visible: Tensor) -> Tensor:
@@ -50,20 +52,24 @@ class DotProductAttention(nn.Module):
         return self(queries, cache, bias)
 
 
-class MultiHeadAttention(nn.Module):
+class MultiHeadAttention(nn.Module, Cached):
     """Keys and values are projected apart from the queries, so that they can be kept and shared."""
 
     def __init__(self, dim: int, heads: int, memory_dim: int | None = None) -> None:
         super().__init__()
-        self.heads = heads
+        self.dim, self.heads = dim, heads
         self.query = nn.Linear(dim, dim)
         self.key_value = nn.Linear(memory_dim or dim, 2 * dim)
         self.attend = DotProductAttention()
         self.output = nn.Linear(dim, dim)
 
-    def project(self, source: Tensor) -> KeyValues:
-        """source [B, T, D]"""
-        both = self.key_value(source).unflatten(2, (2, self.heads, -1))
+    def tail_shape(self, left: int) -> tuple[int, int]:
+        return left, 2 * self.dim
+
+    def project(self, source: Tensor, past: Cache | None = None) -> KeyValues:
+        """source [B, T, D], after the frames that a stream has kept."""
+        both = self.key_value(source)
+        both = (both if past is None else past.prepend(self, both)).unflatten(2, (2, self.heads, -1))
         return KeyValues(*both.permute(2, 0, 3, 1, 4).contiguous())
 
     def forward(
@@ -85,9 +91,11 @@ class MultiHeadAttention(nn.Module):
 
 
 class SelfAttention(MultiHeadAttention):
-    def forward(self, x: Tensor, bias: Tensor | None, cache: KeyValues | None = None) -> Tensor:  # type: ignore[override]
+    def forward(  # type: ignore[override]
+        self, x: Tensor, bias: Tensor | None, cache: KeyValues | None = None, past: Cache | None = None
+    ) -> Tensor:
         """With a `cache`, the keys and values of x [B, Q, D] are written to its last Q places."""
-        memory = self.project(x)
+        memory = self.project(x, past)
         if cache is None:
             return super().forward(x, memory, bias)
         cache.keys[:, :, -x.size(1) :] = memory.keys
@@ -135,29 +143,28 @@ class RelativeSelfAttention(MultiHeadAttention):
         self.distance_bias = nn.Parameter(torch.zeros(dim))
 
     @staticmethod
-    def distances(x: Tensor) -> Tensor:
-        """[2T, D] for x [B, T, D]: query minus key position, from T - 1 down to -T."""
-        frames = x.size(1)
-        return sinusoids(torch.arange(frames - 1, -frames - 1, -1, device=x.device), x.size(2)).to(x.dtype)
+    def distances(x: Tensor, keys: int) -> Tensor:
+        """[T + Q, D] for x [B, Q, D], the last of T keys: query minus key position, from T - 1 down to -Q."""
+        return sinusoids(torch.arange(keys - 1, -x.size(1) - 1, -1, device=x.device), x.size(2)).to(x.dtype)
 
     def _by_key(self, by_distance: Tensor, bias: Tensor) -> Tensor:
-        """[H, B, T, 2T] -> [H, B, T, T]"""
-        frames = by_distance.size(2)
+        """[H, B, Q, T + Q] -> [H, B, Q, T]"""
+        frames, keys = by_distance.size(2), bias.size(3)
         # Reading rows one place short shifts row i left by i, which turns distances into key positions.
         flat = by_distance.flatten(2)[..., frames - 1 : -1]
-        return flat.unflatten(2, (frames, 2 * frames - 1))[..., :frames]
+        return flat.unflatten(2, (frames, keys + frames - 1))[..., :keys]
 
-    def forward(self, x: Tensor, bias: Tensor, distances: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, bias: Tensor, distances: Tensor, past: Cache | None = None) -> Tensor:  # type: ignore[override]
         queries = self.query(x)
         scale = (x.size(2) // self.heads) ** -0.5
-        # The table is the same for every utterance, so each head takes one product: [H, B * T, 2T].
+        # The table is the same for every utterance, so each head takes one product: [H, B * Q, T + Q].
         asking = (queries + self.distance_bias.to(queries.dtype)).flatten(0, 1)
         table = self._split(self.distance(distances)[None])[0]
         by_distance = self._split(asking[None])[0] @ table.transpose(1, 2)
         by_key = self._by_key(by_distance.unflatten(1, x.shape[:2]), bias)
         bias = torch.add(bias.transpose(0, 1).to(by_key.dtype), by_key, alpha=scale).transpose(0, 1)
         queries = self._split(queries + self.content_bias.to(queries.dtype))
-        return self._join(self.attend(queries, self.project(x), bias))
+        return self._join(self.attend(queries, self.project(x, past), bias))
 
 
 class LegacyRelativeSelfAttention(RelativeSelfAttention):
@@ -167,8 +174,8 @@ class LegacyRelativeSelfAttention(RelativeSelfAttention):
     """
 
     @staticmethod
-    def distances(x: Tensor) -> Tensor:
-        return sinusoids(4999 - torch.arange(x.size(1), device=x.device), x.size(2)).to(x.dtype)
+    def distances(x: Tensor, keys: int) -> Tensor:
+        return sinusoids(4999 - torch.arange(keys, device=x.device), x.size(2)).to(x.dtype)
 
     def _by_key(self, by_distance: Tensor, bias: Tensor) -> Tensor:
         frames = by_distance.size(2)

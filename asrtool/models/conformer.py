@@ -1,15 +1,17 @@
 """The Conformer and the E-Branchformer: self-attention and convolutions between two half feed-forwards."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from asrtool.attention.multihead import LegacyRelativeSelfAttention, RelativeSelfAttention, mask_bias
+from asrtool.attention.cache import Cache
+from asrtool.attention.multihead import LegacyRelativeSelfAttention, RelativeSelfAttention
 from asrtool.config import Config
+from asrtool.models.chunks import ChunkedEncoder, StreamingConfig
 from asrtool.models.encoder import Encoder
 from asrtool.models.layers import (
     AttentionStackConfig,
@@ -31,10 +33,17 @@ class ConditioningConfig(Config):
 
 
 class MacaronConfig(AttentionStackConfig):
+    streaming: StreamingConfig | None = None  # train for live audio: in chunks, with causal convolutions
     # These are for models imported from ESPnet.
     positions: Literal["relative", "legacy"] = "relative"
     final_norm: bool = False
     macaron: bool = True  # without it, a block has one whole feed-forward, at its end
+
+    @model_validator(mode="after")
+    def _positions_stream(self) -> Self:
+        if self.streaming and self.positions == "legacy":
+            raise ValueError("legacy positions depend on the utterance's length, so they cannot stream")
+        return self
 
     @property
     def attention(self) -> type[RelativeSelfAttention]:
@@ -66,27 +75,34 @@ class Layout(NamedTuple):
 
     lengths: Tensor  # [B]
     mask: Tensor  # [B, T]
-    bias: Tensor  # [B, 1, 1, T]
-    distances: Tensor  # [2T, D]
+    bias: Tensor  # [B, 1, 1 or T, keys]
+    distances: Tensor  # [keys + T, D]
+    past: Cache | None  # in a stream, where the keys start before the chunk
 
 
-def _depthwise(channels: int, kernel: int, stride: int = 1) -> TimeConv:
-    return TimeConv(channels, channels, kernel, stride, groups=channels)
+def _depthwise(channels: int, kernel: int, causal: bool, stride: int = 1) -> TimeConv:
+    return TimeConv(channels, channels, kernel, stride, groups=channels, causal=causal)
 
 
 class ConvolutionModule(nn.Module):
     def __init__(
-        self, dim: int, kernel: int, norm: Literal["batch", "layer"], expansion: int = 1, stride: int = 1
+        self,
+        dim: int,
+        kernel: int,
+        norm: Literal["batch", "layer"],
+        expansion: int = 1,
+        stride: int = 1,
+        causal: bool = False,
     ) -> None:
         super().__init__()
         channels, self.stride = expansion * dim, stride
         self.expand = nn.Linear(dim, 2 * channels)
-        self.depthwise = _depthwise(channels, kernel, stride)
+        self.depthwise = _depthwise(channels, kernel, causal, stride)
         self.norm = MaskedBatchNorm(channels) if norm == "batch" else nn.LayerNorm(channels)
         self.output = nn.Linear(channels, dim)
 
-    def forward(self, x: Tensor, lengths: Tensor, mask: Tensor) -> Tensor:
-        x = self.depthwise(F.glu(self.expand(x)), mask)
+    def forward(self, x: Tensor, lengths: Tensor, mask: Tensor, past: Cache | None = None) -> Tensor:
+        x = self.depthwise(F.glu(self.expand(x)), mask, past)
         x = self.norm(Padded(x, lengths // self.stride) if isinstance(self.norm, MaskedBatchNorm) else x)
         return self.output(F.silu(x))
 
@@ -97,11 +113,14 @@ class ConformerMixer(nn.Module):
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
         self.attention = Residual(config.attention(config.dim, config.heads), config.dim, config.dropout)
-        convolution = ConvolutionModule(config.dim, config.kernel, config.conv_norm)
+        convolution = ConvolutionModule(
+            config.dim, config.kernel, config.conv_norm, causal=bool(config.streaming)
+        )
         self.convolution = Residual(convolution, config.dim, config.dropout)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        return self.convolution(self.attention(x, layout.bias, layout.distances), layout.lengths, layout.mask)
+        x = self.attention(x, layout.bias, layout.distances, layout.past)
+        return self.convolution(x, layout.lengths, layout.mask, layout.past)
 
 
 class GatedMlp(nn.Module):
@@ -110,15 +129,15 @@ class GatedMlp(nn.Module):
         half = config.gated_dim // 2
         self.expand = nn.Linear(config.dim, config.gated_dim)
         self.norm = nn.LayerNorm(half)
-        self.depthwise = _depthwise(half, config.kernel)
+        self.depthwise = _depthwise(half, config.kernel, bool(config.streaming))
         self.output = nn.Linear(half, config.dim)
         # The gate starts open.
         nn.init.normal_(self.depthwise.weight, std=1e-6)
         nn.init.ones_(self.depthwise.get_parameter("bias"))
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor, past: Cache | None) -> Tensor:
         content, gate = F.gelu(self.expand(x)).chunk(2, -1)
-        return self.output(content * self.depthwise(self.norm(gate), mask))
+        return self.output(content * self.depthwise(self.norm(gate), mask, past))
 
 
 class BranchMixer(nn.Module):
@@ -129,15 +148,15 @@ class BranchMixer(nn.Module):
         self.attention_norm, self.mlp_norm = nn.LayerNorm(config.dim), nn.LayerNorm(config.dim)
         self.attention = config.attention(config.dim, config.heads)
         self.mlp = GatedMlp(config)
-        self.depthwise = _depthwise(2 * config.dim, config.merge_kernel)
+        self.depthwise = _depthwise(2 * config.dim, config.merge_kernel, bool(config.streaming))
         self.merge = nn.Linear(2 * config.dim, config.dim)
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        far = self.attention(self.attention_norm(x), layout.bias, layout.distances)
-        near = self.mlp(self.mlp_norm(x), layout.mask)
+        far = self.attention(self.attention_norm(x), layout.bias, layout.distances, layout.past)
+        near = self.mlp(self.mlp_norm(x), layout.mask, layout.past)
         both = self.dropout(torch.cat([far, near], -1))
-        return x + self.dropout(self.merge(both + self.depthwise(both, layout.mask)))
+        return x + self.dropout(self.merge(both + self.depthwise(both, layout.mask, layout.past)))
 
 
 class MacaronBlock(nn.Module):
@@ -167,7 +186,7 @@ class SelfConditioning(nn.Module):
         return self.output(self.classifier(x).softmax(-1))
 
 
-class MacaronEncoder(Encoder):
+class MacaronEncoder(ChunkedEncoder):
     def __init__(
         self,
         config: MacaronConfig,
@@ -175,7 +194,7 @@ class MacaronEncoder(Encoder):
         mixer: Callable[[], nn.Module],
         conditioning: ConditioningConfig | None = None,
     ) -> None:
-        super().__init__(config.dim)
+        super().__init__(config.dim, config.streaming)
         self.input = nn.Linear(input_dim, config.dim)
         self.dropout = nn.Dropout(config.dropout)
         self.blocks = Blocks(MacaronBlock(config, mixer(), config.macaron) for _ in range(config.layers))
@@ -183,11 +202,12 @@ class MacaronEncoder(Encoder):
         self.norm = nn.LayerNorm(config.dim) if config.final_norm else nn.Identity()
         self.distances = config.attention.distances
 
-    def forward(self, frames: Padded) -> Padded:
-        x, mask = self.dropout(self.input(frames.zero_padding()) * self.dim**0.5), frames.mask()
-        layout = Layout(frames.lengths, mask, mask_bias(mask[:, None]), self.distances(x))
+    def encode(self, frames: Padded, bias: Tensor | None, past: Cache | None, seen: Tensor | None) -> Tensor:
+        assert bias is not None
+        x = self.dropout(self.input(frames.zero_padding()) * self.dim**0.5)
+        layout = Layout(frames.lengths, frames.mask(), bias, self.distances(x, bias.size(3)), past)
         for number, block in enumerate(self.blocks, 1):
             x = self.blocks.run(block, x, layout)
             if self.conditioning and number in self.conditioning.after:
                 x = x + self.conditioning(self.norm(x))
-        return Padded(self.norm(x), frames.lengths)
+        return self.norm(x)

@@ -1,6 +1,10 @@
 """What every front end and every encoder declares."""
 
+from typing import Any
+
 from torch import Tensor, nn
+
+from asrtool.tensors import Padded
 
 
 class Encoder(nn.Module):
@@ -13,6 +17,9 @@ class Encoder(nn.Module):
     max_frames: int | None = None  # the longest input
     window: int | None = None  # every input is padded to this length, and costs as much
     context: int | None = None  # output t reads only inputs this near to t * stride; None is all of them
+    lookahead: int | None = None  # and, where this is less than `context`, only this far ahead
+    streams = False  # whether it has `start` and `step`; a front end needs only a `context` to stream
+    chunks: tuple[int, ...] | None = None  # the sizes that it is trained at, in output frames, if they matter
     capturable = True  # whether training may record it as a CUDA graph
     reads_samples = False  # its input is no spectrum, so SpecAugment masks its output instead
 
@@ -23,3 +30,14 @@ class Encoder(nn.Module):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """[B] -> [B], at most lengths / stride rounded up, unless there is a window."""
         return (lengths + self.stride - 1) // self.stride
+
+    def start(self) -> Any:
+        """The state of one utterance before its first chunk: nested tuples and lists of tensors [1, ...]."""
+        raise NotImplementedError
+
+    def step(self, chunk: Padded, state: Any) -> tuple[Padded, Any]:
+        """The output for the next frames of B utterances, whose states are joined along axis 0.
+
+        The new state has the shapes of the old one, which is not changed. Only a last chunk has padding.
+        """
+        raise NotImplementedError

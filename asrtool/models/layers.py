@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from asrtool.attention.cache import Cache, Cached
 from asrtool.config import Config
 from asrtool.errors import UserError
 from asrtool.tensors import Padded, zero_padding
@@ -111,16 +112,28 @@ class MaskedBatchNorm(nn.BatchNorm1d):
         return torch.addcmul(self.bias, centred, scale).to(x.values.dtype)
 
 
-class TimeConv(nn.Conv1d):
-    """A centred convolution along the frames of [B, T, C], to which padding is zeros."""
+class TimeConv(nn.Conv1d, Cached):
+    """A convolution along the frames of [B, T, C], to which padding is zeros. It is centred, or causal."""
+
+    def __init__(self, *arguments: Any, causal: bool = False, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.causal = causal
 
     @property
     def margin(self) -> int:
-        """How many frames it reads on either side."""
-        return self.kernel_size[0] // 2 * self.dilation[0]
+        """How many frames it reads beyond either end of `padded`."""
+        return 0 if self.causal else self.kernel_size[0] // 2 * self.dilation[0]
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        x = zero_padding(x, mask).transpose(1, 2)
+    def tail_shape(self, left: int = 0) -> tuple[int, int]:
+        return (self.kernel_size[0] - 1) * self.dilation[0], self.in_channels
+
+    def padded(self, x: Tensor, mask: Tensor, past: Cache | None) -> Tensor:
+        if not self.causal:
+            return zero_padding(x, mask)
+        return F.pad(x, (0, 0, self.tail_shape()[0], 0)) if past is None else past.prepend(self, x)
+
+    def forward(self, x: Tensor, mask: Tensor, past: Cache | None = None) -> Tensor:  # type: ignore[override]
+        x = self.padded(x, mask, past).transpose(1, 2)
         y = F.conv1d(x, self.weight, self.bias, self.stride, self.margin, self.dilation, self.groups)
         return y.transpose(1, 2)
 

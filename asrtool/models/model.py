@@ -64,9 +64,10 @@ class Model(nn.Module):
     def __init__(self, config: ModelConfig, bins: int, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
-        self.normalizer = Normalizer(config.normalize, bins)
-        self.subsampler = build_part(config.subsampler, Encoder, bins)
-        self.encoder = build_part(config.encoder, Encoder, self.subsampler.dim)
+        subsampler = build_part(config.subsampler, Encoder, bins)
+        encoder = build_part(config.encoder, Encoder, subsampler.dim)
+        self.normalizer = Normalizer(config.normalize, bins, causal=encoder.chunks is not None)
+        self.subsampler, self.encoder = subsampler, encoder
         if self.window and self.max_frames and self.window > self.max_frames:
             raise UserError(
                 f"model.subsampler pads to {self.window} frames, but model.encoder takes at most "

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from asrtool.attention.cache import Cache
 from asrtool.attention.multihead import (
     KeyValues,
     MultiHeadAttention,
@@ -17,6 +18,7 @@ from asrtool.attention.multihead import (
     sinusoids,
 )
 from asrtool.errors import UserError
+from asrtool.models.chunks import ChunkedEncoder, StreamingConfig
 from asrtool.models.decoder import Decoder, DecoderConfig
 from asrtool.models.encoder import Encoder
 from asrtool.models.layers import AttentionStackConfig, Blocks, DropoutRate, Residual, feed_forward
@@ -40,6 +42,7 @@ class _StackConfig(AttentionStackConfig):
 
 class TransformerEncoderConfig(_StackConfig):
     input: Literal["normed", "linear", "none"] = "normed"  # a linear layer with or without layer norm
+    streaming: StreamingConfig | None = None  # train for live audio, in chunks
 
     def build(self, input_dim: int) -> Encoder:
         return TransformerEncoder(self, input_dim)
@@ -76,8 +79,9 @@ class Block(nn.Module):
         source: tuple[KeyValues, Tensor] | None = None,
         cache: KeyValues | None = None,
         maps: list[Tensor] | None = None,
+        past: Cache | None = None,
     ) -> Tensor:
-        x = self.self_attention(x, bias, cache)
+        x = self.self_attention(x, bias, cache, past)
         if source is not None:
             x = self.cross_attention(x, *source, maps)
         return self.feed_forward(x)
@@ -95,16 +99,19 @@ class Positions(nn.Module):
     def forward(self, x: Tensor, step: int | None = None) -> Tensor:
         """x [B, N, D] plus the vectors of positions 0 to N - 1, or all plus that of position `step`."""
         first, end = (0, x.size(1)) if step is None else (step, step + 1)
-        positions = torch.arange(first, end, device=x.device)
+        return self.add(x, torch.arange(first, end, device=x.device))
+
+    def add(self, x: Tensor, positions: Tensor) -> Tensor:
+        """positions [N] or [B, N]"""
         if self.table is None:
             return x + sinusoids(positions, x.size(-1)).to(x.dtype)
         # Only padding lies past the table: `Model` keeps longer input out.
         return x + self.table(positions.clamp(max=self.table.num_embeddings - 1)).to(x.dtype)
 
 
-class TransformerEncoder(Encoder):
+class TransformerEncoder(ChunkedEncoder):
     def __init__(self, config: TransformerEncoderConfig, input_dim: int) -> None:
-        super().__init__(config.dim)
+        super().__init__(config.dim, config.streaming)
         self.max_frames = config.positions
         layers = [nn.Linear(input_dim, config.dim), nn.LayerNorm(config.dim)]
         self.input = nn.Sequential(*layers[: ("none", "linear", "normed").index(config.input)])
@@ -115,12 +122,11 @@ class TransformerEncoder(Encoder):
         self.blocks = Blocks(Block(config) for _ in range(config.layers))
         self.norm = _final_norm(config)
 
-    def forward(self, frames: Padded) -> Padded:
-        x = self.dropout(self.positions(self.input(frames.zero_padding())))
-        return Padded(self.norm(self.blocks(x, self.padding_bias(frames))), frames.lengths)
-
-    def padding_bias(self, frames: Padded) -> Tensor | None:
-        return mask_bias(frames.mask()[:, None])
+    def encode(self, frames: Padded, bias: Tensor | None, past: Cache | None, seen: Tensor | None) -> Tensor:
+        x = self.input(frames.zero_padding())
+        places = torch.arange(x.size(1), device=x.device)
+        x = self.positions.add(x, places if seen is None else seen.to(x.device)[:, None] + places)
+        return self.norm(self.blocks(self.dropout(x), bias, None, None, None, past))
 
 
 class DecodingState(NamedTuple):

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrtool.attention.cache import Cache
 from asrtool.attention.history import Term
 from asrtool.attention.multihead import DotProductAttention, KeyValues, attention_weights
 from asrtool.attention.recurrent import AdditiveScore
@@ -18,7 +19,7 @@ from asrtool.models.rnn_encoder import RnnLayer
 from asrtool.models.subsamplers import Stage, Subsampler
 from asrtool.models.transformer import TransformerEncoder
 from asrtool.models.wav2vec2 import TimeNorm, Wav2Vec2Encoder, WaveformSubsampler
-from asrtool.tensors import Padded, zero_padding
+from asrtool.tensors import Padded
 
 # So many values stay in a CPU's cache.
 ENCODER_VALUES = 2**19  # frames times width
@@ -33,7 +34,7 @@ WIDE_INPUT = 6  # times an LSTM's own width
 class ImageTimeConv(TimeConv):
     """As an image one pixel thick with its channels last, x needs no copy and gets the fastest kernels."""
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, mask: Tensor, past: Cache | None = None) -> Tensor:  # type: ignore[override]
         # A CPU's are up to 6 times as fast on a row, but for a depthwise backward pass they want a column.
         # With wider groups, oneDNN's bf16 kernel for a column gives wrong values.
         column = not x.is_cpu or (self.groups == self.in_channels and x.requires_grad)
@@ -42,7 +43,7 @@ class ImageTimeConv(TimeConv):
         def along_time(size: int, across: int) -> tuple[int, int]:
             return (size, across) if column else (across, size)
 
-        image = zero_padding(x, mask).unsqueeze(thin - 1).permute(0, 3, 1, 2)
+        image = self.padded(x, mask, past).unsqueeze(thin - 1).permute(0, 3, 1, 2)
         sizes = along_time(self.stride[0], 1), along_time(self.margin, 0), along_time(self.dilation[0], 1)
         y = F.conv2d(image, self.weight.unsqueeze(thin), self.bias, *sizes, self.groups)
         return y.squeeze(thin).transpose(1, 2)
@@ -75,9 +76,9 @@ class InPlaceStage(Stage):
 class UnmaskedTransformerEncoder(TransformerEncoder):
     """Attention is faster without a mask, and a batch that has no padding needs none."""
 
-    def padding_bias(self, frames: Padded) -> Tensor | None:
+    def attention_bias(self, frames: Padded) -> Tensor | None:
         is_padded = self.training or frames.lengths.min() < frames.values.size(1)  # a step keeps one form
-        return super().padding_bias(frames) if is_padded else None
+        return super().attention_bias(frames) if is_padded or self.streams else None
 
 
 class _Grouped(Encoder):

@@ -37,4 +37,4 @@ def test_relative_attention_equals_its_definition(frames):
     products = products + (queries + attention.distance_bias)[:, :, None] * distances  # [B, query, key, D]
     weights = (products.unflatten(3, (2, 4)).sum(4) / 2).softmax(2)
     expected = attention.output((weights.repeat_interleave(4, 3) * values[:, None]).sum(2))
-    assert_close(attention(x, torch.zeros(3, 1, 1, frames), attention.distances(x)), expected)
+    assert_close(attention(x, torch.zeros(3, 1, 1, frames), attention.distances(x, frames)), expected)
