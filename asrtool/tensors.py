@@ -73,6 +73,16 @@ def map_tensors(function: Callable[[Tensor], Tensor], state: Any) -> Any:
     return state
 
 
+def join_states(states: Sequence[Any]) -> Any:
+    """Join the matching tensors of like nested tuples and lists along axis 0."""
+    first = states[0]
+    if len(states) == 1:
+        return first
+    if isinstance(first, Tensor):
+        return torch.cat(list(states))
+    return getattr(first, "_make", type(first))(map(join_states, zip(*states, strict=True)))
+
+
 def running_logaddexp(entering: Tensor, staying: Tensor) -> Tensor:
     """Solve r(t) = logaddexp(r(t - 1), entering(t)) + staying(t) along the last axis, without a loop.
 

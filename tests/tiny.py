@@ -29,6 +29,7 @@ SUBSAMPLERS = {
     "conv2d_extra": {"kind": "conv2d", "channels": [3, 4], "extra": 1},
     "depthwise4": {"kind": "depthwise", "width": 4},
     "depthwise8": {"kind": "depthwise", "width": 4, "factor": 8},
+    "depthwise_causal": {"kind": "depthwise", "width": 4, "factor": 8, "causal": True},
     "vgg": {"kind": "vgg", "channels": [3, 4]},
     "vgg_plain": {"kind": "vgg", "channels": [3, 4], "batch_norm": False},
     "whisper": {"kind": "whisper", "dim": 6, "window": None},
@@ -62,6 +63,10 @@ ENCODERS = {
         "epilogue_channels": [6, 7],
         "dropout": 0,
     },
+}
+_CHUNKS = {"streaming": {"chunks": [2, 3], "left": 4, "full_context": 0}}
+ENCODERS |= {
+    f"{name}_streaming": ENCODERS[name] | _CHUNKS for name in ("transformer", "conformer", "e_branchformer")
 }
 HEADS = {
     "ctc": {"ctc": {}},

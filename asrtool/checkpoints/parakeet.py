@@ -79,17 +79,19 @@ def log_mel_settings(front: dict[str, Any]) -> Settings:
 
 
 def rename(weights: Renaming, source: dict[str, Any]) -> None:
-    _rename_encoder(weights, source["encoder_config"])
+    # The gaps in their numbering are the activations.
+    stages = (0, 2, 3, 5, 6)[: 1 + source["encoder_config"]["subsampling_factor"] // 2]
+    rename_encoder(weights, source["encoder_config"], [f"layers.{index}" for index in stages])
     if source["model_type"] == "parakeet_ctc":
         weights.layer("ctc.classifier", "ctc_head", pointwise=True)
     else:
-        _rename_transducer(weights, source)
+        rename_transducer(weights, source)
 
 
-def _rename_encoder(weights: Renaming, encoder: dict[str, Any]) -> None:
-    # The gaps in their numbering are the activations.
-    for ours, theirs in enumerate((0, 2, 3, 5, 6)[: 1 + encoder["subsampling_factor"] // 2]):
-        weights.layer(f"subsampler.stages.{ours}.conv", f"encoder.subsampling.layers.{theirs}")
+def rename_encoder(weights: Renaming, encoder: dict[str, Any], stages: list[str]) -> None:
+    """`stages` are the names of the subsampler's convolutions."""
+    for ours, theirs in enumerate(stages):
+        weights.layer(f"subsampler.stages.{ours}.conv", f"encoder.subsampling.{theirs}")
     weights.layer("encoder.input", "encoder.subsampling.linear")
     weights.channels_last("encoder.input.weight", encoder["subsampling_conv_channels"])
     if not encoder["scale_input"]:
@@ -113,7 +115,7 @@ def rename_block(weights: Renaming, block: str, layer: str, pointwise: str = "po
     weights.module(f"{block}.norm", f"{layer}.norm_out")
 
 
-def _rename_transducer(weights: Renaming, source: dict[str, Any]) -> None:
+def rename_transducer(weights: Renaming, source: dict[str, Any]) -> None:
     weights.module("transducer.embedding", "decoder.embedding")
     for index in range(source["num_decoder_layers"]):
         for part in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"):

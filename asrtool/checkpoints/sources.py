@@ -14,6 +14,7 @@ HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 IMPORTERS = {
     "granite_speech5_ctc": "granite",
     "hubert": "wav2vec2",
+    "nemotron_asr_streaming": "nemotron",
     "parakeet_ctc": "parakeet",
     "parakeet_rnnt": "parakeet",
     "parakeet_tdt": "parakeet",

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asrtool.features.live import LiveFeatures
 from asrtool.features.spectral import (
     SCALED_BY_PEAK,
     AudioFeaturesConfig,
@@ -20,7 +21,7 @@ from asrtool.tensors import Padded
 
 def feature_blocks(read: Callable[[], Iterable[np.ndarray]], config: AudioFeaturesConfig) -> Iterator[Tensor]:
     """Blocks [T, F] that together are `compute_features` of the blocks of samples that `read` gives."""
-    if not isinstance(config, LogMelConfig) or config.style == "librosa":
+    if not isinstance(config, LogMelConfig) or config.is_causal:
         return _blockwise(read(), config, lambda samples: compute_features(samples, config))
 
     def energies(samples: Tensor) -> Tensor:
@@ -43,12 +44,9 @@ def feature_blocks(read: Callable[[], Iterable[np.ndarray]], config: AudioFeatur
 def _blockwise(
     blocks: Iterable[np.ndarray], config: AudioFeaturesConfig, compute: Callable[[Tensor], Tensor]
 ) -> Iterator[Tensor]:
-    """Frames near a block's ends lack their neighbours, so blocks overlap and those frames are left out."""
-    margin = config.fft_size // config.hop + 2  # frames
-    samples, given = torch.zeros(0), 0  # the first `given` frames of `samples` are out already
+    features = LiveFeatures(config, compute)
     for block in blocks:
-        samples = torch.cat([samples, torch.from_numpy(block)])
-        if (sound := len(samples) // config.hop - margin) > 2 * margin:
-            yield compute(samples)[given:sound]
-            samples, given = samples[(sound - margin) * config.hop :], margin
-    yield compute(samples)[given:]
+        features.add(torch.from_numpy(block))
+        if features.ready:
+            yield features.take(features.ready)
+    yield features.rest()

@@ -23,6 +23,7 @@ KALDI_FLOOR = torch.finfo(torch.float32).eps
 ROUNDING = 1e-6  # so that milliseconds worked out from samples give those samples back
 FRAMES_AT_ONCE = 2048  # stays in the processor's cache, and bounds memory on long recordings
 FILTERS_AT_ONCE = 16
+NEMO = ("nemo", "nemotron")  # the second is the first without its scaling by the whole utterance
 SCALED_BY_PEAK = ("whisper", "granite")  # the styles that take log10, with a floor below the loudest value
 
 
@@ -48,6 +49,11 @@ class Framing(Config):
     @property
     def dim(self) -> int:
         return self.fft_size // 2 + 1
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether a frame depends only on the samples near it."""
+        return True
 
     def count_frames(self, samples: Count) -> Count:
         return (1 + (samples - self.window) // self.hop) * (samples >= self.window)
@@ -108,14 +114,19 @@ class LogMelConfig(MelBands):
     kind: Literal["logmel"] = "logmel"
     low_hz: float = Field(default=0, ge=0)
     fft: PositiveInt | None = None  # by default the window's length, rounded up to a power of two
-    style: Literal["librosa", "nemo", "whisper", "granite"] = "librosa"  # the others are for imported models
+    # The others are for imported models.
+    style: Literal["librosa", "nemo", "nemotron", "whisper", "granite"] = "librosa"
 
     @property
     def fft_size(self) -> int:
         return max(self.fft or super().fft_size, self.window)
 
+    @property
+    def is_causal(self) -> bool:
+        return self.style in ("librosa", "nemotron")
+
     def count_frames(self, samples: Count) -> Count:
-        if self.style == "nemo":  # its deviation needs two frames
+        if self.style in NEMO:  # its deviation needs two frames
             return samples // self.hop * (samples >= 2 * self.hop)
         if self.style == "whisper":  # every frame that touches the audio
             return (samples + self.window // 2 + self.hop - 1) // self.hop * (samples > 0)
@@ -204,7 +215,7 @@ def _kaldi_features(samples: Tensor, config: FbankConfig | MfccConfig | Spectrog
 
 def _log_mel(batch: Padded, counts: Tensor, config: LogMelConfig) -> Tensor:
     features = log_mel_energies(batch, counts, config)
-    if config.style == "librosa":
+    if config.is_causal:
         return features
     real = Padded(features, counts).mask()[..., None]
     if config.style in SCALED_BY_PEAK:
@@ -225,13 +236,13 @@ def standardize(centred: Tensor, variance: Tensor) -> Tensor:
 def log_mel_energies(batch: Padded, counts: Tensor, config: LogMelConfig) -> Tensor:
     """[B, N] -> [B, T, bins], before any scaling by the whole utterance."""
     samples, margin = batch.values, config.fft_size // 2
-    if config.style == "nemo":
+    if config.style in NEMO:
         samples = samples - PREEMPHASIS * F.pad(samples, (1, -1))
     # A centred window reaches past both ends. It finds zeros there, or the audio in a mirror.
     padded = F.pad(samples, (margin, margin + config.window))
     rows, reach = torch.arange(samples.size(0))[:, None], torch.arange(margin)
     ends = margin + batch.lengths[:, None]
-    if config.style == "nemo":
+    if config.style in NEMO:
         padded[rows, ends] = 0  # the last sample's emphasis
     else:
         padded[:, :margin] = padded[:, margin + 1 : 2 * margin + 1].flip(1)
@@ -240,12 +251,12 @@ def log_mel_energies(batch: Padded, counts: Tensor, config: LogMelConfig) -> Ten
     if config.style in ("librosa", "granite"):
         padded[rows, ends + reach] = padded[rows, ends - 2 - reach]
 
-    window = torch.hann_window(config.window, periodic=config.style != "nemo", device=samples.device)
+    window = torch.hann_window(config.window, periodic=config.style not in NEMO, device=samples.device)
     sizes = config.fft_size, config.hop, config.window
     spectrum = torch.stft(padded, *sizes, window, center=False, return_complex=True)
     # An exported graph keeps the few frames past the longest row, so that its shapes follow from its input's.
     power = _to_mels(_power(spectrum.mT if is_exporting() else spectrum.mT[:, : counts.max()]), config)
-    if config.style == "nemo":
+    if config.style in NEMO:
         return _log(power + 2**-24)
     power.clamp_(min=1e-10)
     return power.log10_() if config.style in SCALED_BY_PEAK else _log(power)

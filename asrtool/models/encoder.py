@@ -28,7 +28,7 @@ class Encoder(nn.Module):
         self.dim, self.stride = dim, stride
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
-        """[B] -> [B], at most lengths / stride rounded up, unless there is a window."""
+        """[B] -> [B], about lengths / stride, unless there is a window."""
         return (lengths + self.stride - 1) // self.stride
 
     def start(self) -> Any:

@@ -15,8 +15,11 @@ from torch import Tensor, nn
 from torch.testing import assert_close
 
 from asrtool.attention.recurrent import Attention
+from asrtool.features.normalize import Normalization, Normalizer
 from asrtool.models.encoder import Encoder
 from asrtool.models.head import Head, token_weights
+from asrtool.models.live import LiveEncoder
+from asrtool.models.subsamplers import NoSubsamplerConfig
 from asrtool.tensors import Padded, map_tensors, pad, reorder
 from asrtool.text.tokens import Vocabulary
 
@@ -37,7 +40,9 @@ def check_encoder(config: Any, input_dim: int = 16) -> None:
         for row, length in enumerate(lengths):
             single = encoder(alone(frames, row))
             assert single.values.size(1) == together.lengths[row], "the lengths are not the real ones"
-            assert single.values.size(1) <= -(-(encoder.window or length) // stride), "`stride` is too large"
+            # A causal front end gives one more frame, for the inputs after its last stride.
+            most = -(-(encoder.window or length) // stride) + (encoder.lookahead == 0 and stride > 1)
+            assert single.values.size(1) <= most, "`stride` is too large"
             _assert_same(alone(together, row).values, single.values, "batch or padding changes the output")
         if encoder.context is not None:
             _check_context(encoder, encoder.context, input_dim)
@@ -46,6 +51,7 @@ def check_encoder(config: Any, input_dim: int = 16) -> None:
 
     def train_on(batch: Padded) -> tuple[Tensor, list[Tensor]]:
         trained = _training(deepcopy(encoder))
+        torch.manual_seed(0)  # for the sizes of chunks
         return trained(batch).zero_padding()[:, :width], list(trained.buffers())
 
     _assert_same(train_on(longer), train_on(frames), "padding changes the output or statistics in training")
@@ -79,6 +85,35 @@ def check_export(config: Any, input_dim: int = 16, front_end: Any = None) -> Non
     program = torch.export.export(stack, (batch(13, 9, 7),), dynamic_shapes=(shapes,)).module()
     for frames in (batch(9), batch(20, 6), batch(11, 24, 5, 24, 8)):
         _assert_same(program(frames).zero_padding(), stack(frames).zero_padding(), "the export differs")
+
+
+@torch.no_grad()
+def check_streaming(
+    config: Any, chunk: int, input_dim: int = 16, front_end: Any = None, normalize: Normalization = "none"
+) -> None:
+    """Chunk by chunk, alone or in a batch, an encoder gives its output for the whole, from a bounded state.
+
+    If the encoder has a chunk mask, the config must give it chunks of this size in evaluation.
+    """
+    front = perturb((front_end or NoSubsamplerConfig()).build(input_dim))
+    encoder, normalizer = perturb(config.build(front.dim)), Normalizer(normalize, input_dim, causal=True)
+    live, size = LiveEncoder(normalizer, front, encoder, chunk), chunk * encoder.stride * front.stride
+    features = random_frames([6 * size + 11, 4 * size + 7, 2 * size + 16, 11], input_dim)
+    whole = encoder(front(normalizer(features)))
+    together = live.encode([row[:length] for row, length in zip(*features, strict=True)])
+    for row in range(len(features.lengths)):
+        _assert_same(alone(together, row), alone(whole, row), "chunks differ from the whole")
+
+    state, chunks, shapes = live.start(), [], map_tensors(Tensor.size, encoder.start())
+    for frames in alone(features, 0).values[0].split(3):
+        state = live.add(state, frames)
+        while live.missing(state) <= 0:
+            before = map_tensors(torch.clone, state.encoder)
+            encoded, (after,) = live.step([state])
+            _assert_same(state.encoder, before, "`step` changes the state that it is given")
+            assert map_tensors(Tensor.size, after.encoder) == shapes, "the state changes its shape"
+            state, chunks = after, [*chunks, encoded.values[0]]
+    _assert_same(torch.cat(chunks), whole.values[0, : chunk * len(chunks)], "a chunk reads later frames")
 
 
 def check_head(head: Head, encoder_dim: int) -> None:

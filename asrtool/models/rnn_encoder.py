@@ -2,7 +2,7 @@
 
 from functools import partial
 from math import prod
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 import torch
 from pydantic import PositiveInt, model_validator
@@ -62,12 +62,26 @@ class RnnLayer(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, frames: Padded) -> Padded:
-        x, lengths = frames
-        if self.norm is not None:
-            x = self.norm(frames).relu()
+        x, lengths = self._input(frames), frames.lengths
         y = self.run(self.forwards, x)
         if self.backwards is not None:
             y = torch.cat([y, _reversed(self.run(self.backwards, _reversed(x, lengths)), lengths)], -1)
+        return self._output(y, lengths)
+
+    def start(self) -> Tensor:
+        """[1, parts, dim]: the output, and an LSTM's cell."""
+        parts = 2 if isinstance(self.forwards, nn.LSTM) else 1
+        return next(self.forwards.parameters()).new_zeros(1, parts, self.forwards.hidden_size)
+
+    def step(self, chunk: Padded, state: Tensor) -> tuple[Padded, Tensor]:
+        parts = state.transpose(0, 1).contiguous().split(1)
+        y, after = self.forwards(self._input(chunk), parts if len(parts) > 1 else parts[0])
+        return self._output(y, chunk.lengths), (torch.cat(after) if len(parts) > 1 else after).transpose(0, 1)
+
+    def _input(self, frames: Padded) -> Tensor:
+        return frames.values if self.norm is None else self.norm(frames).relu()
+
+    def _output(self, y: Tensor, lengths: Tensor) -> Padded:
         y = self.dropout(self.projection(y[:, :: self.stride]))
         return Padded(y, (lengths + self.stride - 1) // self.stride)
 
@@ -85,9 +99,19 @@ class RnnEncoder(Encoder):
         for index in range(config.layers):
             layers.append(RnnLayer(config, index, layers[-1].dim if layers else input_dim))
         super().__init__(layers[-1].dim, prod(config.strides))
-        self.layers = Blocks(layers)
+        self.layers, self.streams = Blocks(layers), not config.bidirectional
         self.norm = nn.LayerNorm(self.dim) if config.batch_norm else nn.Identity()
 
     def forward(self, frames: Padded) -> Padded:
         x, lengths = self.layers(Padded(frames.zero_padding(), frames.lengths))
         return Padded(self.norm(x), lengths)
+
+    def start(self) -> list[Tensor]:
+        return [cast(RnnLayer, layer).start() for layer in self.layers]
+
+    def step(self, chunk: Padded, state: list[Tensor]) -> tuple[Padded, list[Tensor]]:
+        chunk, after = Padded(chunk.zero_padding(), chunk.lengths), []
+        for layer, before in zip(self.layers, state, strict=True):
+            chunk, own = cast(RnnLayer, layer).step(chunk, before)
+            after.append(own)
+        return Padded(self.norm(chunk.values), chunk.lengths), after

@@ -22,21 +22,30 @@ class Stage(nn.Module):
     """A convolution, its activation and an optional pooling, over [B, T, F, C]."""
 
     def __init__(
-        self, conv: nn.Conv2d, activation: Literal["relu", "norm_clip", "none"], pool: Literal[1, 2] = 1
+        self,
+        conv: nn.Conv2d,
+        activation: Literal["relu", "norm_clip", "none"],
+        pool: Literal[1, 2] = 1,
+        causal: bool = False,
     ) -> None:
+        """A `causal` one has NeMo's margins on both axes: its kernel less 1 before, its stride less 1 after."""
         super().__init__()
+        self.margins = (conv.kernel_size[TIME] - 1, conv.stride[TIME] - 1) if causal else None
         self.conv, self.activation, self.pool = conv, activation, pool
         self.pools_the_rest = activation == "relu"  # a last, lone frame or bin is kept, as ESPnet's VGG does
         self.norm = MaskedBatchNorm(conv.out_channels) if activation == "norm_clip" else None
 
     def output_size(self, size: Size, axis: int) -> Size:
+        if self.margins:
+            return (size // self.conv.stride[axis] + 1) * (size > 0)
         spare = 2 * int(self.conv.padding[axis]) - self.conv.kernel_size[axis]
         size = (size + spare) // self.conv.stride[axis] + 1
         return (size + (self.pool - 1) * self.pools_the_rest) // self.pool
 
     def forward(self, x: Padded) -> Padded:
         """A convolution with a margin needs zeros in the padding, and an activation leaves them there."""
-        image = self.conv(x.values.permute(0, 3, 1, 2))  # [B, C, T, F]
+        values = F.pad(x.values, (0, 0, *self.margins, *self.margins)) if self.margins else x.values
+        image = self.conv(values.permute(0, 3, 1, 2))  # [B, C, T, F]
         lengths = self.output_size(x.lengths, TIME).clamp(min=0)
         unpooled = (lengths * self.pool).minimum(x.lengths)
         if self.norm is not None:
@@ -67,10 +76,11 @@ class Subsampler(Encoder):
                 f"model.subsampler leaves nothing of {bins} feature bins; use more, or another kind"
             )
         self.stages = Blocks(stages).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.context = 0
+        self.context = self.lookahead = 0
         for stage in stages:
-            ahead = stage.conv.kernel_size[TIME] - 1 - int(stage.conv.padding[TIME]) + stage.pool - 1
-            self.context += ahead * self.stride
+            reach = stage.conv.kernel_size[TIME] - 1 - int(stage.conv.padding[TIME]) + stage.pool - 1
+            self.context += reach * self.stride
+            self.lookahead += 0 if stage.margins else reach * self.stride
             self.stride *= stage.conv.stride[TIME] * stage.pool
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
@@ -178,11 +188,14 @@ class DepthwiseConfig(_StagesConfig):
     kind: Literal["depthwise"] = "depthwise"
     width: PositiveInt = 256
     factor: Literal[4, 8] = 4
+    causal: bool = False  # as in NVIDIA's streaming models: no frame reads ahead
 
     def stages(self) -> list[Stage]:
-        stages = [Stage(nn.Conv2d(1, self.width, 3, 2, 1), "relu")]
+        margin = 0 if self.causal else 1
+        stages = [Stage(nn.Conv2d(1, self.width, 3, 2, margin), "relu", causal=self.causal)]
         for _ in range(self.factor // 4):
-            stages.append(Stage(nn.Conv2d(self.width, self.width, 3, 2, 1, groups=self.width), "none"))
+            depthwise = nn.Conv2d(self.width, self.width, 3, 2, margin, groups=self.width)
+            stages.append(Stage(depthwise, "none", causal=self.causal))
             stages.append(Stage(nn.Conv2d(self.width, self.width, 1), "relu"))
         return stages
 

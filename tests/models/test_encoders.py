@@ -40,6 +40,7 @@ def test_a_whole_model_depends_on_neither_batch_nor_padding(normalize):
     [
         ("conv2d_extra", "conformer", {"layers": 1}),
         ("depthwise8", "conformer_legacy", {"layers": 1}),
+        ("depthwise_causal", "conformer_streaming", {"layers": 1}),
         ("ds2", "e_branchformer", {"layers": 1}),
         ("vgg_plain", "transformer", {"layers": 1}),
         ("whisper_window", "transformer", {"layers": 1, "positions": 32}),

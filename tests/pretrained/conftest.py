@@ -13,6 +13,7 @@ from tests.pretrained.sources import weight
 PIECES = ["<unk>", "▁", *"abcdef"]
 SPECIAL = {
     "granite": ["<|nospeech|>"],
+    "nemotron": ["<blank>"],
     "parakeet": ["<blank>"],
     "whisper": [f"<|{name}|>" for name in ("end", "start", "en", "ko", "transcribe", "notimestamps")],
 }

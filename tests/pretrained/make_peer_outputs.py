@@ -135,6 +135,22 @@ def parakeet_case(head):
     return {"files": files, "shapes": shapes, "outputs": outputs}
 
 
+def nemotron_case():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
+    sizes |= {"num_mel_bins": 16, "subsampling_conv_channels": 4, "num_key_value_heads": 2}
+    sizes |= {"scale_input": False, "convolution_bias": False}
+    sizes |= {"sliding_window": 3, "default_num_lookahead_tokens": 1}  # the clip has 8 frames
+    config = transformers.NemotronAsrStreamingConfig(
+        encoder_config=sizes, vocab_size=9, blank_token_id=8, decoder_hidden_size=6
+    )
+    model = transformers.NemotronAsrStreamingForRNNT(config)
+    shapes, front = randomise(model), transformers.NemotronAsrStreamingFeatureExtractor(feature_size=16)
+    inputs = front(audio(), sampling_rate=16000, return_tensors="pt")
+    outputs = {"joint": model(**inputs, decoder_input_ids=torch.tensor([[8, *TOKENS]])).logits[0]}
+    files = {"config.json": config.to_dict(), "processor_config.json": {"feature_extractor": front.to_dict()}}
+    return {"files": files, "shapes": shapes, "outputs": outputs}
+
+
 def granite_case():
     sizes = {"hidden_size": 8, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 12}
     sizes |= {"num_mel_bins": 16, "vocab_size": 9, "context_size": 5, "max_position_embeddings": 7}
@@ -198,6 +214,7 @@ def main():
     cases = {f"espnet_{name}": espnet_case(changes) for name, changes in ESPNET.items()}
     cases |= {
         **{f"parakeet_{head.lower()}": parakeet_case(head) for head in ("CTC", "TDT", "RNNT")},
+        "nemotron": nemotron_case(),
         "granite": granite_case(),
         "wav2vec2": wav2vec2_case("Wav2Vec2"),
         "wav2vec2_xls_r": wav2vec2_case(

@@ -33,7 +33,7 @@ ESPNET = [
     "gru",
 ]
 CASES = [f"espnet_{name}" for name in ESPNET] + ["parakeet_ctc", "parakeet_tdt", "parakeet_rnnt", "whisper"]
-CASES += ["granite", "wav2vec2", "wav2vec2_xls_r", "wav2vec2_hubert"]
+CASES += ["nemotron", "granite", "wav2vec2", "wav2vec2_xls_r", "wav2vec2_hubert"]
 ESPNET_ORDER = [0, 1, 8, 2, 3, 4, 5, 6, 7]  # its id of each of our tokens
 
 
