@@ -6,6 +6,7 @@ import typer
 
 from asrtool.cli.model_options import (
     Beam,
+    ChunkSeconds,
     Cmd,
     DecodeOverrides,
     Device,
@@ -78,6 +79,7 @@ def decode(
         float | None, typer.Option(help="Audio in a batch, padding included. A GPU's default is larger.")
     ] = None,
     piece_seconds: PieceSeconds = None,
+    chunk_seconds: ChunkSeconds = None,
     vad: Annotated[
         bool | None,
         typer.Option("--vad/--no-vad", help="Leave out audio in which no speech is detected. [default: on]"),
@@ -152,6 +154,7 @@ def decode(
         max_length_ratio=max_length_ratio,
         batch_seconds=batch_seconds,
         piece_seconds=piece_seconds,
+        chunk_seconds=chunk_seconds,
         vad=vad,
         language=language,
         task=task,

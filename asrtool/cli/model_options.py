@@ -36,6 +36,9 @@ Precision = Annotated[str, typer.Option(help="auto (the fastest that loses nothi
 PieceSeconds = Annotated[
     float | None, typer.Option(help="Cut long audio into pieces of at most this length.")
 ]
+ChunkSeconds = Annotated[
+    float | None, typer.Option(help="Run a streaming model in chunks of this length, as on live audio.")
+]
 Beam = Annotated[int | None, typer.Option(help="Hypotheses kept at each step.")]
 Language = Annotated[str | None, typer.Option(help="For Whisper, such as en, ko or zh. [default: detected]")]
 Lm = Annotated[

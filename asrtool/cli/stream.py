@@ -35,6 +35,9 @@ def stream(
     rate: Annotated[int, typer.Option(help="The samples' rate in Hz, unless a WAV header gives it.")] = 16000,
     pause: Annotated[float, typer.Option(help="Seconds without speech that end an utterance.")] = 0.8,
     partials: Annotated[bool, typer.Option(help="Also give the text of an unfinished utterance.")] = True,
+    chunk_seconds: Annotated[
+        float | None, typer.Option(help="The length of a streaming model's chunks. [default: about 0.64]")
+    ] = None,
     lm: Lm = None,
     no_lm: NoLm = False,
     hotwords: Hotwords = None,
@@ -58,7 +61,11 @@ def stream(
             print(json.dumps(asdict(event), ensure_ascii=False), flush=True)
 
     engine = Recognizer.load(model, device, precision, trust_code).engine(
-        overrides=decode_overrides(overrides), lm=choose_lm(lm, no_lm), hotwords=hotwords, language=language
+        overrides=decode_overrides(overrides),
+        lm=choose_lm(lm, no_lm),
+        hotwords=hotwords,
+        language=language,
+        chunk_seconds=chunk_seconds,
     )
     source = cast(BufferedReader, sys.stdin.buffer)
     rate = _read_header(source) or rate

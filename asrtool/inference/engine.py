@@ -8,7 +8,7 @@ import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -23,6 +23,7 @@ from asrtool.errors import UserError, is_out_of_memory
 from asrtool.features.pauses import Span
 from asrtool.features.source import FeatureSource
 from asrtool.features.spectral import AudioFeaturesConfig, compute_batch
+from asrtool.inference.chunks import ChunkDecoder
 from asrtool.inference.inputs import Input, Source, measure, open_sources
 from asrtool.inference.language import expected_languages, with_one_language
 from asrtool.inference.options import DecodeOptions
@@ -142,9 +143,12 @@ class Engine:
             features = compute_together(cuts, self.reader.audio_config(), device)
         else:
             features = [cut.features() for cut in cuts]
-        groups = [pad(group).to(device) for group in self._group_alike(features)]
-        outputs = [concatenate([model.encode(group) for group in groups]) for model in self._models]
-        _check_finite(sum(float(output.zero_padding().sum(dtype=torch.float32)) for output in outputs))
+        if self.options.chunk_seconds:
+            outputs = [self.chunk_decoder.encoder.encode(features)]
+        else:
+            groups = [pad(group).to(device) for group in self._group_alike(features)]
+            outputs = [concatenate([model.encode(group) for group in groups]) for model in self._models]
+        check_finite(sum(float(output.zero_padding().sum(dtype=torch.float32)) for output in outputs))
         return Encoded(cuts, outputs)
 
     def encode_each(self, cuts: Sequence[Cut]) -> Iterator[tuple[Cut, Padded]]:
@@ -171,6 +175,11 @@ class Engine:
                 return part
             parts[cut] = part
         return self.join_parts(parts, segmentation.seconds)
+
+    @cached_property
+    def chunk_decoder(self) -> ChunkDecoder:
+        """Of a streaming model, for live audio and for `chunk_seconds`."""
+        return ChunkDecoder(self.system, self.options, self.fusion)
 
     @property
     def segmenter(self) -> Segmenter:
@@ -236,9 +245,12 @@ class Engine:
         own, *others = encoded.outputs
         context = self.system.tokenizer.encode(options.prompt) if options.prompt else ()
         hints = Hints(context, expected_languages(encoded.cuts), [cut.seconds for cut in encoded.cuts])
-        lists = search(self.system.model, own, options, self.fusion, others, hints)
+        if options.chunk_seconds:
+            lists = self.chunk_decoder.search.search([(self.system.model, own)])
+        else:
+            lists = search(self.system.model, own, options, self.fusion, others, hints)
         for found in lists:  # a beam drops each hypothesis whose score is not finite
-            _check_finite(found[0].score if found else 0 if options.min_length_ratio else math.nan)
+            check_finite(found[0].score if found else 0 if options.min_length_ratio else math.nan)
         return lists
 
     def join_parts(self, heard: Mapping[Cut, Transcript], seconds: float) -> Transcript:
@@ -258,7 +270,7 @@ class Engine:
         return Transcript(text, nbest, seconds, truncated, pieces, words, language=hypotheses[0].language)
 
 
-def _check_finite(value: float) -> None:
+def check_finite(value: float) -> None:
     if not math.isfinite(value):
         raise UserError(
             "the model's output is not finite, so its weights are damaged; copy or train it again"

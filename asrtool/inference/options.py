@@ -32,6 +32,7 @@ class DecodeOptions(DecodeConfig):
     """The search settings, and what else a caller wants of one run."""
 
     word_times: bool = False
+    chunk_seconds: float | None = Field(default=None, gt=0, le=60)  # decode in chunks, as live audio is
     hotwords: tuple[str, ...] = ()
     # The machines that share a job may have these at different paths, so `settings` leaves them out.
     lm: tuple[Path, ...] = Field(default=(), exclude=True)

@@ -14,6 +14,7 @@ from asrtool.data.audio import DEFAULTS, ReadOptions
 from asrtool.errors import UserError
 from asrtool.features.source import FeatureSource
 from asrtool.inference.alignment import align_one
+from asrtool.inference.chunks import obstacle_to_chunks
 from asrtool.inference.engine import Engine, Result, name_fault
 from asrtool.inference.inputs import Audio, Input, as_input, is_one_input
 from asrtool.inference.options import merge_options, name_fusion, read_tuned
@@ -89,7 +90,7 @@ class Recognizer:
 
         `options` are the keys of a config's `decode`; `word_times=True`, which fills in `Transcript.words`;
         `hotwords`, as phrases or a file's path; `lm`, one path or two, or False to do without the model's
-        own; and `ensemble`, the paths of more models.
+        own; `ensemble`, the paths of more models; and `chunk_seconds`, for a streaming model.
         """
         engine, single = self.engine(ReadOptions(channel, track=track), **options), is_one_input(audio)
         inputs: dict[int, Input] = {}
@@ -166,6 +167,8 @@ class Recognizer:
         weights = read_tuned(self.directory, named["lm"]) if tuned else {}
         chosen = merge_options(stored | weights, given, named)
         search_weights(model, chosen, ensemble)  # refuses options that the models cannot follow
+        if chosen.chunk_seconds and (obstacle := obstacle_to_chunks(self.system, chosen)):
+            raise UserError(f"chunk_seconds is given, but this model cannot decode in chunks: {obstacle}")
         return Engine(self.system, chosen, fusion, FeatureSource(config.features, reading))
 
     def _load_ensemble(self, paths: Sequence[Path], dates: object) -> tuple[Model, ...]:

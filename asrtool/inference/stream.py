@@ -9,9 +9,11 @@ from torch import Tensor
 
 from asrtool.audio.limits import SAMPLE_RATES
 from asrtool.errors import UserError
+from asrtool.inference.chunks import obstacle_to_chunks
 from asrtool.inference.endpoints import Endpointer, Speech
 from asrtool.inference.engine import Engine, Result, cuts_of
 from asrtool.inference.inputs import as_floats, as_input
+from asrtool.inference.live import LiveUtterance
 from asrtool.inference.segmenting import Cut
 
 ENDPOINT_SECONDS = 0.8  # a pause of this length ends an utterance
@@ -33,8 +35,8 @@ class Event:
 class Stream:
     """One live recording. `Recognizer.stream` makes it.
 
-    Each result comes from decoding its utterance from the start, as a file is decoded. Final results depend
-    only on the samples. Partial ones come as often as the machine has time for them.
+    Final results depend only on the samples. A streaming model gives a partial one after each chunk. Any
+    other model decodes the utterance from its start for each, as often as the machine has time for that.
     """
 
     def __init__(
@@ -53,7 +55,9 @@ class Stream:
             raise UserError(f"a pause must be above 0 and at most {LONGEST_ENDPOINT_SECONDS} seconds")
         self._engine, self._rate, self._partials = engine, sample_rate, partials
         self._decode = decode or engine.decode
-        self._endpointer = Endpointer(engine, sample_rate, pause_seconds)
+        self._in_chunks = not obstacle_to_chunks(engine.system, engine.options)
+        self._utterance: LiveUtterance | None = None  # the one that a streaming model is following
+        self._endpointer = Endpointer(engine, sample_rate, pause_seconds, self._in_chunks)
         self._half_sample = b""
         self._shown = ""  # the partial text that no final result has replaced yet
         self._decoded_until = 0.0
@@ -72,7 +76,9 @@ class Stream:
         started, floats = time.monotonic(), self._as_mono(samples)
         self._debt = max(self._debt - BUSY_SHARE * len(floats) / self._rate, 0)
         events = self._finals(list(self._endpointer.feed(floats)))  # all are cut, even if one fails
-        if self._partials and not self._debt:
+        if self._in_chunks:
+            events += self._follow()
+        elif self._partials and not self._debt:
             events += self._partial()
         self._debt += time.monotonic() - started
         return events
@@ -98,17 +104,36 @@ class Stream:
     def _finals(self, utterances: Iterable[Speech]) -> list[Event]:
         events = []
         for speech in utterances:
-            text = self._transcribe(speech)
+            text = self._conclude(speech) if self._in_chunks else self._transcribe(speech)
             if text or self._shown:
                 events.append(Event(text, True, speech.start, speech.end))
             self._shown = ""
         return events
+
+    def _follow(self) -> list[Event]:
+        """Give a streaming model what has come of the open utterance."""
+        speech = self._endpointer.settled(self._utterance.heard if self._utterance else 0)
+        if speech is None:
+            return []
+        utterance = self._utterance = self._utterance or LiveUtterance(self._engine, self._rate)
+        return (
+            self._show(utterance.so_far(), speech)
+            if utterance.hear(speech.samples) and self._partials
+            else []
+        )
+
+    def _conclude(self, speech: Speech) -> str:
+        utterance, self._utterance = self._utterance or LiveUtterance(self._engine, self._rate), None
+        return utterance.finish(speech)
 
     def _partial(self) -> list[Event]:
         speech = self._endpointer.so_far()
         if speech is None or speech.end - max(speech.start, self._decoded_until) < PARTIAL_SECONDS:
             return []
         text, self._decoded_until = self._transcribe(speech), speech.end
+        return self._show(text, speech)
+
+    def _show(self, text: str, speech: Speech) -> list[Event]:
         if text in ("", self._shown):
             return []
         self._shown = text

@@ -58,6 +58,7 @@ class Lexicon:
     def __init__(self, lm: WordLm, hotwords: Iterable[str] = ()) -> None:
         """The words of the `hotwords` count as no rarer than the language model's rarest."""
         self.lm, self.ngrams, self.token_log_priors = lm, lm.ngrams, token_log_priors(lm)
+        self.tokenizer = lm.tokenizer
         ids = [index for index, word in enumerate(lm.ngrams.words) if word not in SPECIAL]
         words = [fold(lm.ngrams.words[index]) for index in ids]
         unigrams = lm.ngrams.nodes.log_probs[lm.ngrams.level(1)]

@@ -53,7 +53,7 @@ class LiveEncoder:
         return state._replace(sums=sums, features=torch.cat([state.features, normalised]))
 
     def step(self, states: Sequence[LiveState]) -> tuple[Padded, list[LiveState]]:
-        """The next chunk [B, chunk, D] of each utterance. Each must miss nothing, or have ended with frames."""
+        """The next chunk [B, chunk, D] of utterances that miss nothing, or have ended with frames left."""
         dtype = next(self.encoder.parameters()).dtype
         windows = pad([state.features[: self._window(state)].to(dtype) for state in states])
         rows = zip(*self.front_end(windows), states, strict=True)

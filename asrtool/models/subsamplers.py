@@ -28,7 +28,7 @@ class Stage(nn.Module):
         pool: Literal[1, 2] = 1,
         causal: bool = False,
     ) -> None:
-        """A `causal` one has NeMo's margins on both axes: its kernel less 1 before, its stride less 1 after."""
+        """A `causal` one has NeMo's margins on both axes: kernel - 1 before, and stride - 1 after."""
         super().__init__()
         self.margins = (conv.kernel_size[TIME] - 1, conv.stride[TIME] - 1) if causal else None
         self.conv, self.activation, self.pool = conv, activation, pool

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 
 import torch
 from torch import Tensor
@@ -11,14 +10,14 @@ from asrtool.errors import UserError
 from asrtool.models.model import Model
 from asrtool.search.beam import Hypothesis, Scorer, Weighted, beam_search, score_transcripts, shortlist_size
 from asrtool.search.ctc import CtcPrefixScorer, greedy_ctc
+from asrtool.search.frames import FrameSearch
 from asrtool.search.fusion import NO_FUSION, Fusion
 from asrtool.search.hotwords import CANDIDATES
 from asrtool.search.options import DecodeConfig
 from asrtool.search.prompted import NO_HINTS, Hints, PromptedScorer, check_prompt, prompted_decoder
-from asrtool.search.rescoring import RESCORED, Member, has_second_pass, second_pass
+from asrtool.search.rescoring import Member
 from asrtool.search.surprise import ExcessSurprise
 from asrtool.search.transducer import TransducerPrefixScorer, greedy_transducer
-from asrtool.search.words import Pruning, WordSearch
 from asrtool.tensors import Padded, pad
 
 DECODER_HOTWORD_SHARE = 0.6  # of the boost, for a decoder alone, which is not bound to account for each frame
@@ -54,28 +53,11 @@ def search(
     if config.search == "greedy":
         return _greedy(model, encoded, config, weights, hints)
     if fusion.searches_words(model, config):
-        lists = _word_search(members, config, fusion)
-    else:
-        lists = _label_search(members, config, fusion, hints)
+        return FrameSearch(model, fusion.lexicon.tokenizer, config, fusion).search(members)
+    lists = _label_search(members, config, fusion, hints)
     if lm := fusion.word_lm:
         lm.check_language(lm.tokenizer.decode(ranked[0].tokens) for ranked in lists if ranked)
     return [ranked[: config.nbest] for ranked in lists]
-
-
-def _word_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion) -> Lists:
-    """The first model's CTC head makes the lists. The other heads and a token-level LM rescore them."""
-    model, encoded = members[0]
-    assert model.ctc
-    rescores = has_second_pass(model, config, fusion)
-    listed = config.model_copy(update={"nbest": max(config.nbest, RESCORED)}) if rescores else config
-    hotwords = fusion.hotwords and fusion.hotwords.to(torch.device("cpu"))
-    words = WordSearch(fusion.lexicon, listed, Pruning.of(config), hotwords)
-    found = words.finish(words.feed(words.start(len(encoded.lengths)), model.ctc(encoded)))
-    lists = [[Hypothesis(each.tokens, each.score) for each in transcripts] for transcripts in found]
-    if not rescores:
-        return lists
-    scores = (second_pass(members, row, own, config, fusion) for row, own in enumerate(found))
-    return _rank(lists, list(chain.from_iterable(scores)))
 
 
 def _label_search(members: Sequence[Member], config: DecodeConfig, fusion: Fusion, hints: Hints) -> Lists:

@@ -62,6 +62,11 @@ class Lattice:
                     rest = own_token + tokens[done[place] :]
                     heapq.heappush(waiting, (-changed.sum(), next(order), int(previous[row]), rest, changed))
 
+    def tokens(self, step: int) -> tuple[int, ...]:
+        """Those of the best path to a step."""
+        written = self._steps.token[self._trace(step)]
+        return tuple(written[written != NOTHING].tolist())
+
     def _trace(self, step: int) -> np.ndarray:
         steps, before = [], self._steps.previous.item
         while step != NOTHING:

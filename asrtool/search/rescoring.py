@@ -12,6 +12,7 @@ from asrtool.search.fusion import Fusion
 from asrtool.search.options import DecodeConfig
 from asrtool.search.words import ScoredTokens
 from asrtool.tensors import Padded, pad
+from asrtool.text.tokens import Tokenizer
 
 RESCORED = 50  # transcripts of each utterance
 
@@ -23,26 +24,32 @@ def has_second_pass(model: Model, config: DecodeConfig, fusion: Fusion) -> bool:
 
 
 def second_pass(
-    members: Sequence[Member], row: int, found: list[ScoredTokens], config: DecodeConfig, fusion: Fusion
+    members: Sequence[Member],
+    row: int,
+    found: list[ScoredTokens],
+    leader: str,
+    tokenizer: Tokenizer,
+    config: DecodeConfig,
+    fusion: Fusion,
 ) -> list[float]:
-    """The full scores of the transcripts that the first model's CTC head found for one row of the batch."""
+    """The full scores of the transcripts that the first model's head `leader` found for one row."""
     if not found:
         return []
-    tokenizer, device = fusion.lexicon.lm.tokenizer, members[0][0].device
+    device = members[0][0].device
     # Decoders and language models know a text only in the tokens that they were trained on.
     spelt = (tokenizer.encode(tokenizer.decode(each.tokens)) for each in found)
     targets = pad([torch.tensor(tokens, dtype=torch.long) for tokens in spelt]).to(device)
-    ctc, lm, bonus = torch.tensor([(each.acoustic, each.lm, each.bonus) for each in found], device=device).T
-    acoustic = torch.zeros_like(ctc)
+    own, lm, bonus = torch.tensor([(each.acoustic, each.lm, each.bonus) for each in found], device=device).T
+    acoustic = torch.zeros_like(own)
     for place, (model, encoded) in enumerate(members):
         frames = encoded.values[row, : encoded.lengths[row]]
         repeated = Padded(frames.expand(len(found), -1, -1), encoded.lengths[row].expand(len(found)))
         for name, weight in config.head_weights(model).items():
-            log_probs = ctc if (place, name) == (0, "ctc") else _by_head(model, name, repeated, targets)
+            log_probs = own if (place, name) == (0, leader) else _by_head(model, name, repeated, targets)
             acoustic += weight / len(members) * log_probs
     if fusion.token_lm is not None:
         by_tokens = _by_lm(fusion.token_lm, repeated, targets, tokenizer.vocabulary.end)
-        lm = torch.lerp(lm, config.lm_weight * by_tokens, config.token_lm_share)
+        lm = torch.lerp(lm, config.lm_weight * by_tokens, config.token_lm_share if fusion.word_lm else 1.0)
     return (acoustic + lm + bonus).tolist()
 
 

@@ -15,6 +15,7 @@ from asrtool.errors import UserError
 from asrtool.features.augment import NoiseMixer
 from asrtool.features.source import FeatureSource, match_features, read_settings, with_speeds
 from asrtool.features.spectral import ExternalConfig
+from asrtool.inference.chunks import obstacle_to_streaming
 from asrtool.inference.word_times import can_time_words
 from asrtool.models.model import Model
 from asrtool.outputs import OutputFolder
@@ -58,6 +59,8 @@ def build_task(
         config, tokenizer, Model(config.model, config.features.dim, tokenizer.vocabulary).to(device)
     )
     search_weights(system.model, config.decode)
+    if system.model.encoder.chunks and (obstacle := obstacle_to_streaming(system)):
+        raise UserError(f"model.encoder.streaming is set, but this model could not stream: {obstacle}")
     if config.augment.splice and not can_time_words(system.model):
         raise UserError(
             "augment.splice needs a CTC or transducer head to find the words; add --set augment.splice=null"

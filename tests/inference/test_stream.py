@@ -26,7 +26,10 @@ from tests.voices import sentences
 
 @pytest.fixture(scope="module")
 def tones():
-    return Recognizer(tone_system())
+    """It stands for a model that does not stream. test_live.py has it as the one-way RNN that it is."""
+    system = tone_system()
+    system.model.encoder.streams = False
+    return Recognizer(system)
 
 
 @pytest.fixture
