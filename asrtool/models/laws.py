@@ -104,14 +104,15 @@ def check_streaming(
     for row in range(len(features.lengths)):
         _assert_same(alone(together, row), alone(whole, row), "chunks differ from the whole")
 
-    state, chunks, shapes = live.start(), [], map_tensors(Tensor.size, encoder.start())
+    state, blank = live.start(), map_tensors(torch.zeros_like, encoder.start())
+    chunks: list[Tensor] = []
     for frames in alone(features, 0).values[0].split(3):
         state = live.add(state, frames)
         while live.missing(state) <= 0:
             before = map_tensors(torch.clone, state.encoder)
             encoded, (after,) = live.step([state])
             _assert_same(state.encoder, before, "`step` changes the state that it is given")
-            assert map_tensors(Tensor.size, after.encoder) == shapes, "the state changes its shape"
+            _assert_same(map_tensors(torch.zeros_like, after.encoder), blank, "the state changes its shape")
             state, chunks = after, [*chunks, encoded.values[0]]
     _assert_same(torch.cat(chunks), whole.values[0, : chunk * len(chunks)], "a chunk reads later frames")
 

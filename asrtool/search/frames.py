@@ -1,7 +1,6 @@
 """A search that steps through a model's frames, and a second pass that rescores its lists at the end."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 
@@ -38,8 +37,12 @@ class FrameSearch:
             config = config.model_copy(update={"nbest": max(config.nbest, RESCORED)})
         lexicon = fusion.lexicon if fusion.word_lm else OpenVocabulary(tokenizer)
         hotwords = fusion.hotwords and fusion.hotwords.to(torch.device("cpu"))
-        kind = WordSearch if self._head == "ctc" else partial(TransducerWordSearch, head=model.transducer)
-        self._words: WordSearch = kind(lexicon, config, pruning, hotwords)
+        if model.transducer and self._head == "transducer":
+            self._words: WordSearch = TransducerWordSearch(
+                lexicon, config, pruning, hotwords, head=model.transducer
+            )
+        else:
+            self._words = WordSearch(lexicon, config, pruning, hotwords)
 
     def start(self, batch: int) -> WordSearchState:
         return self._words.start(batch)

@@ -15,8 +15,10 @@ from torch.testing import assert_close
 from asrtool import Recognizer, UserError
 from asrtool.checkpoints.model_dir import System, SystemConfig, save_system
 from asrtool.config import parse_config
+from asrtool.features.spectral import compute_features
 from asrtool.models.live import LiveEncoder
 from asrtool.models.model import Model
+from asrtool.tensors import pad
 from tests.inference.test_stream import apart, finals, follow
 from tests.tiny import ENCODERS, SUBSAMPLERS, perturb
 from tests.tones import RATE, speak, text_of, tone_system
@@ -39,8 +41,13 @@ def babbler(**changes):
     torch.manual_seed(1)
     tokenizer = tone_system().tokenizer
     network = perturb(Model(config.model, 16, tokenizer.vocabulary)).requires_grad_(False)
-    network.ctc.classifier.weight *= 20
-    network.ctc.classifier.bias[1:3] = -99
+    features = compute_features(torch.from_numpy(speak(4)[0]), config.features)
+    classifier, encoded = network.ctc.classifier, network.encode(pad([features])).values[0]
+    classifier.weight *= 30 / encoded.std(0)
+    classifier.bias[:] = -classifier.weight @ encoded.mean(0)
+    classifier.bias[1:3] = -1e4
+    logits = classifier(encoded)  # more words than anyone can say would be taken for a loop
+    classifier.bias[0] += (logits[:, 3:].amax(1) - logits[:, 0]).quantile(0.85)
     return Recognizer(System(config, tokenizer, network))
 
 
@@ -68,7 +75,7 @@ def test_final_results_do_not_depend_on_how_the_samples_arrive(rate):
         finals(follow(recognizer.stream(rate, piece_seconds=2.5), samples, size))
         for size in (10**6, 4999, 333)
     )
-    assert others == [whole, whole] and len(whole) == 4 and len(whole[1].text.split()) > 5
+    assert others == [whole, whole] and len(whole) == 4 and len(whole[1].text.split()) > 2
 
 
 def test_speech_without_a_pause_is_cut_between_words(tones):

@@ -96,6 +96,18 @@ def test_outputs_equal_the_sources_own(name, checkpoint, peer_outputs):
             assert_close(head.frames_to_move(*pair), joint[..., 9:].argmax(-1))
 
 
+def test_nemotron_in_live_chunks_equals_its_source_on_the_whole_clip(checkpoint, peer_outputs):
+    recognizer = Recognizer.load(checkpoint("nemotron"))
+    config, head = recognizer.system.config, recognizer.system.model.transducer
+    live = recognizer.engine().chunk_decoder.encoder
+    encoded = live.encode([compute_features(torch.from_numpy(audio()), config.features)])
+    joint = head.joint(head.project(encoded)[0, :, None], predictions(head, TOKENS))
+    assert live.chunk == 2
+    assert_close(
+        joint, torch.tensor(peer_outputs["nemotron"]["outputs"]["joint"]).log_softmax(-1), atol=2e-4, rtol=0
+    )
+
+
 @pytest.mark.parametrize(
     "name", ["espnet_rnn", "parakeet_ctc", "parakeet_tdt", "parakeet_rnnt", "whisper", "granite", "wav2vec2"]
 )

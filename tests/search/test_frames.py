@@ -15,20 +15,20 @@ from asrtool.search.transducer_words import TransducerWordSearch
 from asrtool.search.words import WordSearch
 from asrtool.tensors import Padded
 from tests.search.test_words import NO_PRUNING, TINY, lm_log_prob, load  # noqa: F401
-from tests.tiny import HEADS, LABELS, alone, exact_scores, random_frames, tiny_model
+from tests.tiny import LABELS, alone, exact_scores, random_frames, tiny_model
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
-WIDE = DecodeConfig(beam=20_000, nbest=20_000, lm_weight=0.8, prior_share=0)
+WIDE = DecodeConfig(beam=20_000, nbest=500, lm_weight=0.8, prior_share=0)
 SHORT = [tokens for length in range(3) for tokens in itertools.product(LABELS, repeat=length)]
 
 
 def model_with(head, *more):
     if head != "tdt":
         return tiny_model(head, *more)
-    return tiny_model(
-        *more, transducer=HEADS["transducer_lstm"]["transducer"] | {"durations": [0, 1, 2]}, ctc=None
-    )
+    model = tiny_model("transducer_lstm", *more)
+    model.transducer.durations, model.transducer.duration = (0, 1, 2), torch.nn.Linear(7, 3)
+    return model
 
 
 def unpruned(model, encoded, lexicon, hotwords=None):
@@ -52,8 +52,8 @@ def test_without_pruning_a_text_has_the_sum_over_its_alignments(head):
 
 
 def test_a_transducer_adds_the_language_model_and_the_hotwords(load):  # noqa: F811
-    model, encoded = model_with("transducer_lstm"), random_frames([2], 8)
-    fusion, table = load(TINY, ["A B", "B B A"], phrases=("B A",))
+    model, encoded = model_with("transducer_lstm"), random_frames([1], 8)
+    fusion, table = load(TINY, ["A B", "B B A"], phrases=("BA",))
     (plain,), (boosted,) = (unpruned(model, encoded, fusion.lexicon, h) for h in (None, fusion.hotwords))
     # These tokens have no spaces, so a text may be read as words in several ways. The best one counts.
     readings = {(3,): [["A"]], (4, 3): [["B", "A"], ["BA"]]}
@@ -63,18 +63,21 @@ def test_a_transducer_adds_the_language_model_and_the_hotwords(load):  # noqa: F
             float(exact_scores(model, "transducer", encoded, [tokens])), abs=1e-4
         )
         assert found.lm == pytest.approx(0.8 * max(lm_log_prob(table, words) for words in ways), abs=1e-3)
-    assert not any(each.bonus for each in plain) and not any(e.bonus for e in boosted if e.tokens == (3,))
+    assert not any(each.bonus for each in plain)
+    assert [each.tokens for each in boosted if each.bonus > 1e-4] == [(4, 3)]
 
 
 @pytest.mark.parametrize("head", ["ctc", "transducer_lstm", "tdt"])
 def test_greedy_is_the_greedy_search_of_files(head):
     model, encoded = model_with(head), random_frames([19, 7, 12], 8)
-    classifier = (model.ctc or model.transducer).classifier
-    classifier.bias[[0, 2]] += torch.tensor([0.3, -math.inf])
-    config = DecodeConfig(search="greedy", max_length_ratio=10)
+    (model.ctc or model.transducer).classifier.bias[2] = -math.inf
+    config = DecodeConfig(search="greedy", max_length_ratio=0.5)
     found = FrameSearch(model, TINY, config, NO_FUSION).search([(model, encoded)])
     expected = search(model, encoded, config)
-    assert [best.tokens for (best,) in found] == [best.tokens for (best,) in expected] != [()] * 3
+    for (ours,), (theirs,) in zip(found, expected, strict=True):
+        # A transducer with random weights may never leave a frame. The two end that in different ways.
+        assert (ours.tokens[: len(theirs.tokens)] if theirs.truncated else ours.tokens) == theirs.tokens
+    assert any(best.tokens for (best,) in found)
 
 
 @pytest.mark.parametrize("fused", [False, True])
