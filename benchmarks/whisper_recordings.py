@@ -95,7 +95,8 @@ def report(name: str, recordings: list[Recording], texts: list[str]) -> None:
     pairs = zip(recordings, texts, strict=True)
     lost = [key for each, text in pairs for key in lost_sentences(each.sentences, text)]
     count = sum(len(each.sentences) for each in recordings)
-    print(f"{name}: WER {totals.rate:.2f}, {totals}; lost {len(lost)} of {count} sentences", *lost, flush=True)
+    summary = f"{name}: WER {totals.rate:.2f}, {totals}; lost {len(lost)} of {count} sentences"
+    print(summary, *lost, flush=True)
 
 
 def faster_whisper(python: str, model: str, recordings: list[Recording]) -> list[str]:
