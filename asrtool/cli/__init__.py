@@ -12,6 +12,7 @@ from asrtool.cli import (
     align,
     data,
     decode,
+    export,
     feats,
     import_model,
     init,
@@ -48,6 +49,7 @@ app.command()(align.align)
 app.command()(score.score)
 app.command()(plot.plot)
 app.command("import")(import_model.import_model)
+app.command()(export.export)
 
 
 @app.callback()

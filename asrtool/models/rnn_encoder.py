@@ -41,7 +41,8 @@ class RnnEncoderConfig(Config):
 
 def _reversed(x: Tensor, lengths: Tensor) -> Tensor:
     """[B, T, D] with each utterance's real frames in reverse, and its padding still at the end."""
-    source = (lengths[:, None] - 1 - torch.arange(x.size(1), device=lengths.device)) % x.size(1)
+    source = lengths[:, None] - 1 - torch.arange(x.size(1), device=lengths.device)
+    source = source.where(source >= 0, source + x.size(1))  # ONNX's exporter has no remainder by a length
     return reorder(x, source.to(x.device, non_blocking=True))
 
 
