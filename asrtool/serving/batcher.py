@@ -3,14 +3,16 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from asrtool.inference.engine import Engine, Result
 from asrtool.inference.segmenting import Cut
 
 ROUND_SECONDS = 2.0  # a round is filled up with more pieces of long requests while it takes less than this
+GATHER_SECONDS = 0.25  # a round waits at most so long for the requests that are being read
 
 
 class Work(NamedTuple):
@@ -24,11 +26,27 @@ class Batcher:
 
     def __init__(self) -> None:
         self._requests: list[deque[Work]] = []
+        self._coming: list[float] = []  # when each request that is being read began, in that order
         self._changed = threading.Condition()
         self._closed = False
         self._speed = 0.0  # seconds of audio a second, in the last round
         self._thread = threading.Thread(target=self._run, name="batcher")
         self._thread.start()
+
+    @contextmanager
+    def expecting(self) -> Iterator[None]:
+        """A request is being read, and will be submitted in this block. The next round waits a little for it.
+
+        Otherwise the first of several clients gets a round to itself, and the batches stay small.
+        """
+        with self._changed:
+            self._coming.append(began := time.monotonic())
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._coming.remove(began)
+                self._changed.notify()
 
     def submit(self, engine: Engine, cuts: Sequence[Cut]) -> list[Future[Result]]:
         """Each cut's result. One that is cancelled in time is not decoded."""
@@ -55,6 +73,11 @@ class Batcher:
     def _wait(self) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: self._requests or self._closed)
+            now = ready = time.monotonic()
+            # A long file, which is still being read after that time, holds up no later round.
+            while self._coming and (left := min(ready, self._coming[-1]) + GATHER_SECONDS - now) > 0:
+                self._changed.wait(left)
+                now = time.monotonic()
             return bool(self._requests)
 
     def _take_round(self) -> list[Work]:

@@ -102,9 +102,10 @@ async def _transcribe(service: Service, form: Form, held: AsyncExitStack, transl
         raise UserError(f"{form.response_format} cannot be streamed; ask for json, or leave out stream")
     if form.wants_words and not can_time_words(service.plain.system.model):
         raise UserError("this model cannot time words; ask for the timestamp granularity 'segment'")
-    engine, found = await asyncio.wrap_future(service.readers.submit(_prepare, service, form, translate))
-    held.enter_context(service.queued_audio.take(math.floor(found.seconds)))
-    futures = service.batcher.submit(engine, found.cuts)
+    with service.batcher.expecting():
+        engine, found = await asyncio.wrap_future(service.readers.submit(_prepare, service, form, translate))
+        held.enter_context(service.queued_audio.take(math.floor(found.seconds)))
+        futures = service.batcher.submit(engine, found.cuts)
     for future in futures:
         held.callback(future.cancel)
     if form.stream:

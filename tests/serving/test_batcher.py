@@ -74,3 +74,19 @@ def test_a_fault_of_our_own_does_not_stop_it(batcher):
     with pytest.raises(RuntimeError, match="shapes differ"):
         batcher.decode(engine, [Cut("fault")])
     assert batcher.decode(engine, [Cut("a")]) == ["A"]
+
+
+def test_a_round_waits_for_a_request_that_is_being_read(batcher, monkeypatch):
+    monkeypatch.setattr("asrtool.serving.batcher.GATHER_SECONDS", 60)
+    (engine := Engine()).go.set()
+    with batcher.expecting():
+        batcher.submit(engine, [Cut("a")])
+        assert not engine.busy.wait(0.1)
+        (second,) = batcher.submit(engine, [Cut("b")])
+    assert (second.result(30), engine.seen) == ("B", [["a", "b"]])
+
+
+def test_a_file_that_takes_long_to_read_holds_nobody_up(batcher):
+    (engine := Engine()).go.set()
+    with batcher.expecting():
+        assert batcher.submit(engine, [Cut("a")])[0].result(30) == "A"
