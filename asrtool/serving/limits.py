@@ -16,7 +16,7 @@ class Limits:
     upload_mb: int = 100
     seconds: int = 3600  # of the audio in one request
     requests: int = 64  # that are being read, are waiting or are being decoded
-    streams: int = 16
+    streams: int = 32
 
 
 class Refusal(UserError):
