@@ -12,11 +12,15 @@ class Cached:
         raise NotImplementedError
 
 
-class Cache(dict[Cached, Tensor]):
-    """Each layer's latest frames [B, frames, width], during one step. No tensor in it is ever changed."""
+class Cache:
+    """Each `Cached` layer's latest frames [B, frames, width], in the order in which the layers run."""
 
-    def prepend(self, layer: Cached, x: Tensor) -> Tensor:
-        """x [B, C, width] after the layer's kept frames. As many of the last ones are kept in their place."""
-        joined = torch.cat([self[layer], x], 1)
-        self[layer] = joined[:, x.size(1) :]
+    def __init__(self, tails: list[Tensor]) -> None:
+        self._before = iter(tails)
+        self.after: list[Tensor] = []  # the same, once this step is done
+
+    def prepend(self, x: Tensor) -> Tensor:
+        """x [B, C, width] after the next layer's kept frames. As many of the last ones are kept in turn."""
+        joined = torch.cat([next(self._before), x], 1)
+        self.after.append(joined[:, x.size(1) :])
         return joined

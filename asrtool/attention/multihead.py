@@ -69,7 +69,7 @@ class MultiHeadAttention(nn.Module, Cached):
     def project(self, source: Tensor, past: Cache | None = None) -> KeyValues:
         """source [B, T, D], after the frames that a stream has kept."""
         both = self.key_value(source)
-        both = (both if past is None else past.prepend(self, both)).unflatten(2, (2, self.heads, -1))
+        both = (both if past is None else past.prepend(both)).unflatten(2, (2, self.heads, -1))
         return KeyValues(*both.permute(2, 0, 3, 1, 4).contiguous())
 
     def forward(

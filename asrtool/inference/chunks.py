@@ -2,8 +2,11 @@
 
 import threading
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from asrtool.checkpoints.model_dir import System
@@ -12,6 +15,8 @@ from asrtool.inference.options import DecodeOptions
 from asrtool.models.live import LiveEncoder, LiveState
 from asrtool.search.frames import FrameSearch, leading_head
 from asrtool.search.fusion import Fusion
+from asrtool.search.words import WordSearchState
+from asrtool.tensors import Padded
 
 CHUNK_SECONDS = 0.64  # a stream takes the nearest size that its model was trained at
 RECURRENT_CHUNK_SECONDS = 0.16  # for an encoder whose results do not depend on the size
@@ -45,6 +50,14 @@ def usual_chunk_seconds(system: System) -> float:
     return min(sizes, key=lambda seconds: abs(seconds - CHUNK_SECONDS), default=RECURRENT_CHUNK_SECONDS)
 
 
+class Progress(NamedTuple):
+    """Of one utterance."""
+
+    encoder: LiveState
+    search: WordSearchState
+    chunks: tuple[Tensor, ...]  # the encoder's output so far, [C, D] each, for the second pass
+
+
 class ChunkDecoder:
     """What all the streams of one engine share."""
 
@@ -53,23 +66,36 @@ class ChunkDecoder:
         chunk = max(round(seconds / system.encoder_frame_seconds), 1)
         self.search = FrameSearch(model, system.tokenizer, options, fusion)
         self.encoder = LiveEncoder(model.normalizer, model.subsampler, model.encoder, chunk)
-        self._waiting: deque[tuple[LiveState, Future[tuple[Tensor, LiveState]]]] = deque()
+        self._waiting: deque[tuple[Progress, Future[Progress]]] = deque()
         self._turn = threading.Lock()
 
-    def step(self, state: LiveState) -> tuple[Tensor, LiveState]:
-        """One utterance's next chunk [C, D]. Threads that wait for their turn are served in one batch."""
-        future: Future[tuple[Tensor, LiveState]] = Future()
-        self._waiting.append((state, future))
+    def start(self) -> Progress:
+        return Progress(self.encoder.start(), self.search.start(1), ())
+
+    def step(self, progress: Progress) -> Progress:
+        """Encode and search an utterance's next chunk. Threads that wait for their turn share one batch."""
+        future: Future[Progress] = Future()
+        self._waiting.append((progress, future))
         with self._turn:
             if not future.done():
-                states, futures = zip(
+                batch, futures = zip(
                     *(self._waiting.popleft() for _ in range(len(self._waiting))), strict=True
                 )
                 try:
-                    (values, lengths), after = self.encoder.step(states)
-                    for row, each in enumerate(futures):
-                        each.set_result((values[row, : lengths[row]].clone(), after[row]))
-                except Exception as error:
+                    for each, after in zip(futures, self._step_all(batch), strict=True):
+                        each.set_result(after)
+                except BaseException as error:  # no thread may be left waiting
                     for each in futures:
                         each.set_exception(error)
         return future.result()
+
+    @torch.inference_mode()
+    def _step_all(self, batch: Sequence[Progress]) -> list[Progress]:
+        (values, lengths), states = self.encoder.step([progress.encoder for progress in batch])
+        chunks = [row[:length].clone() for row, length in zip(values, lengths, strict=True)]
+        sound = torch.stack([chunk.isfinite().all() for chunk in chunks]).cpu()  # the others fail alone
+        searches = self.search.feed_each(
+            [progress.search for progress in batch], Padded(values, lengths * sound)
+        )
+        parts = zip(batch, states, searches, chunks, strict=True)
+        return [Progress(state, search, (*before.chunks, chunk)) for before, state, search, chunk in parts]

@@ -35,7 +35,12 @@ class Endpointer:
 
     def __init__(self, engine: Engine, rate: int, pause_seconds: float | None, in_chunks: bool) -> None:
         """With no `pause_seconds`, all is speech, and it stays whole for as long as a file would."""
-        self._engine, self._rate, self._pause_seconds = engine, rate, pause_seconds
+        self._engine, self._rate, self._pause_seconds, self._in_chunks = (
+            engine,
+            rate,
+            pause_seconds,
+            in_chunks,
+        )
         segmenter = engine.segmenter
         frames = segmenter.whole if pause_seconds is None else LONGEST_PIECES * segmenter.piece
         self._frame = engine.reader.frame_seconds * rate
@@ -62,7 +67,7 @@ class Endpointer:
         """The utterances that end within these samples [N]."""
         self._samples += samples.tobytes()
         self._received += len(samples)
-        while self._place(self._judged + HOP_STEPS + STEPS_AFTER) <= self._received:
+        while self._place(self._judged + self._hop + STEPS_AFTER) <= self._received:
             yield from self._judge_hop()
 
     def finish(self) -> Iterator[Speech]:
@@ -82,10 +87,19 @@ class Endpointer:
         stop = min(self._received, self._start + self._longest - self._reach)
         if self._pause_seconds is not None:
             stop = min(stop, self._end + int(self._pause_seconds * self._rate))
-        return self._speech(self._taken + skipped, stop)
+        return self._speech(self._taken + skipped, stop)._replace(end=self._seconds(stop))
+
+    @property
+    def _hop(self) -> int:
+        """The steps to judge next. A model that follows in chunks needs no verdict until speech could end."""
+        if not self._in_chunks or self._start is None or self._pause_seconds is None:
+            return HOP_STEPS
+        earliest = int((self._end / self._rate + self._pause_seconds) / STEP_SECONDS)
+        return min(max(earliest - STEPS_AFTER - self._judged, HOP_STEPS), STEPS_BEFORE)
 
     def _judge_hop(self) -> Iterator[Speech]:
-        places = [min(self._place(self._judged + step), self._received) for step in range(HOP_STEPS + 1)]
+        hop = self._hop
+        places = [min(self._place(self._judged + step), self._received) for step in range(hop + 1)]
         for first, last, probability in zip(places, places[1:], self._hear(places), strict=False):
             if probability >= MAYBE_SPEECH and first < last:
                 self._probability = (
@@ -98,18 +112,19 @@ class Endpointer:
                 self._taken = max(self._taken, last - self._lead)
             elif self._pause_seconds is not None and last - self._end >= self._pause_seconds * self._rate:
                 yield self._take(last)
-        self._judged += HOP_STEPS
+        self._judged += hop
         needed = min(self._taken, self._place(max(self._judged - STEPS_BEFORE, 0)))
         del self._samples[: self._offset(needed)]
 
     def _hear(self, places: list[int]) -> list[float]:
         """The probability of speech in each step of the next hop, which lie between these places."""
+        hop = len(places) - 1
         if self._pause_seconds is None:
-            return [1.0] * HOP_STEPS
+            return [1.0] * hop
         if not self._engine.options.vad:  # as in a file, all that is not constant counts as speech
-            return [float(np.diff(self._read(*places[n : n + 2])).any()) for n in range(HOP_STEPS)]
+            return [float(np.diff(self._read(*places[n : n + 2])).any()) for n in range(hop)]
         before = min(self._judged, STEPS_BEFORE)
-        first, last = self._judged - before, self._judged + HOP_STEPS + STEPS_AFTER
+        first, last = self._judged - before, self._judged + hop + STEPS_AFTER
         window = torch.from_numpy(self._read(self._place(first), self._place(last)))
         return detect_speech(window, self._rate)[before:].tolist()
 

@@ -3,7 +3,6 @@
 C counts the frames of a chunk. A frame sees its own chunk, and `left` frames before that chunk.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -31,7 +30,10 @@ class ChunkState(NamedTuple):
 
 
 class ChunkedEncoder(Encoder):
-    """An encoder that streams if it has a `StreamingConfig`. A subclass writes `encode`."""
+    """An encoder that streams if it has a `StreamingConfig`. A subclass writes `encode`.
+
+    Its `Cached` layers must run in the order in which they are registered.
+    """
 
     def __init__(self, dim: int, streaming: StreamingConfig | None) -> None:
         super().__init__(dim)
@@ -70,7 +72,8 @@ class ChunkedEncoder(Encoder):
     def start(self) -> ChunkState:
         assert self.streaming
         like, left = next(self.parameters()), self.streaming.left
-        tails = [like.new_zeros(1, *module.tail_shape(left)) for module in self._cached()]
+        layers = (module for module in self.modules() if isinstance(module, Cached))
+        tails = [like.new_zeros(1, *layer.tail_shape(left)) for layer in layers]
         return ChunkState(torch.zeros(1, dtype=torch.long), tails)
 
     def step(self, chunk: Padded, state: ChunkState) -> tuple[Padded, ChunkState]:
@@ -78,9 +81,6 @@ class ChunkedEncoder(Encoder):
         place = torch.arange(-self.streaming.left, chunk.values.size(1))
         visible = (place >= -state.seen[:, None]) & (place < chunk.lengths[:, None])
         bias = mask_bias(visible[:, None]).to(chunk.values.device)
-        cache = Cache(zip(self._cached(), state.tails, strict=True))
+        cache = Cache(state.tails)
         encoded = Padded(self.encode(chunk, bias, cache, state.seen), chunk.lengths)
-        return encoded, ChunkState(state.seen + chunk.lengths, list(cache.values()))
-
-    def _cached(self) -> Iterator[Cached]:
-        return (module for module in self.modules() if isinstance(module, Cached))
+        return encoded, ChunkState(state.seen + chunk.lengths, cache.after)

@@ -130,7 +130,7 @@ class TimeConv(nn.Conv1d, Cached):
     def padded(self, x: Tensor, mask: Tensor, past: Cache | None) -> Tensor:
         if not self.causal:
             return zero_padding(x, mask)
-        return F.pad(x, (0, 0, self.tail_shape()[0], 0)) if past is None else past.prepend(self, x)
+        return F.pad(x, (0, 0, self.tail_shape()[0], 0)) if past is None else past.prepend(x)
 
     def forward(self, x: Tensor, mask: Tensor, past: Cache | None = None) -> Tensor:  # type: ignore[override]
         x = self.padded(x, mask, past).transpose(1, 2)

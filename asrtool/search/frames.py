@@ -7,6 +7,7 @@ import torch
 from asrtool.models.model import Model
 from asrtool.search.beam import Hypothesis
 from asrtool.search.fusion import Fusion
+from asrtool.search.joint import join_searches, split_searches
 from asrtool.search.open_vocabulary import OpenVocabulary
 from asrtool.search.options import DecodeConfig
 from asrtool.search.rescoring import RESCORED, Member, has_second_pass, second_pass
@@ -39,7 +40,7 @@ class FrameSearch:
         hotwords = fusion.hotwords and fusion.hotwords.to(torch.device("cpu"))
         if model.transducer and self._head == "transducer":
             self._words: WordSearch = TransducerWordSearch(
-                lexicon, config, pruning, hotwords, head=model.transducer
+                lexicon, config, pruning, hotwords, head=model.transducer, device=model.device
             )
         else:
             self._words = WordSearch(lexicon, config, pruning, hotwords)
@@ -50,6 +51,10 @@ class FrameSearch:
     def feed(self, state: WordSearchState, encoded: Padded) -> WordSearchState:
         ctc = self._model.ctc if self._head == "ctc" else None
         return self._words.feed(state, ctc(encoded) if ctc else encoded)
+
+    def feed_each(self, states: Sequence[WordSearchState], encoded: Padded) -> list[WordSearchState]:
+        """The same for utterances that each have their own state, as live streams have."""
+        return list(split_searches(self.feed(join_searches(states), encoded), states))
 
     def so_far(self, state: WordSearchState) -> tuple[int, ...]:
         """The first utterance's best tokens. Their last word may be unfinished."""

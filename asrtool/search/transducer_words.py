@@ -24,19 +24,18 @@ CLOCK = 2**12  # above any duration
 @dataclass(frozen=True)
 class TransducerWordSearch(WordSearch):
     head: Transducer = field(kw_only=True)
+    device: torch.device = field(kw_only=True)  # the head's
     most_labels: int = 10  # in one frame
 
     def start(self, batch: int) -> WordSearchState:
         state = super().start(batch)
         state.hypotheses.last[:] = 0
-        return state
+        first = torch.full((batch, 1), self.head.vocabulary.start, device=self.device)
+        return state._replace(predictions=self.head.predict(first, None))
 
     def feed(self, state: WordSearchState, encoded: Padded) -> WordSearchState:
         """The state after these encoder frames [B, T, D], of which each utterance may have any number."""
         frames, lengths = self.head.project(encoded), encoded.lengths.numpy()
-        if not state.predictions:
-            first = torch.full((state.batch, 1), self.head.vocabulary.start, device=frames.device)
-            state = state._replace(predictions=self.head.predict(first, None))
         for frame in range(lengths.max()):
             for labels in count():
                 live = state.hypotheses

@@ -98,10 +98,12 @@ def test_the_command_decodes_a_file_as_a_stream_would(command, tmp_path):
     assert len(set(texts)) == 3
 
 
-def test_streams_that_wait_for_the_model_share_a_batch(monkeypatch):
+def test_streams_that_wait_for_the_model_share_a_batch_and_a_bad_one_fails_alone(monkeypatch):
     decoder, sizes, step, started = babbler().engine().chunk_decoder, [], LiveEncoder.step, threading.Event()
     states = [decoder.encoder.add(decoder.encoder.start(), torch.randn(30, 16)) for _ in range(5)]
-    alone = [decoder.step(state)[0] for state in states]
+    states[2].features[0] = torch.nan
+    states = [decoder.start()._replace(encoder=state) for state in states]
+    alone = list(map(decoder.step, states))
 
     def slow_step(self, states):
         sizes.append(len(states))
@@ -114,9 +116,11 @@ def test_streams_that_wait_for_the_model_share_a_batch(monkeypatch):
     with ThreadPoolExecutor(5) as pool:
         first = pool.submit(decoder.step, states[0])
         started.wait()
-        others = [chunk for chunk, _ in pool.map(decoder.step, states[1:])]
+        others = list(pool.map(decoder.step, states[1:]))
     assert sizes == [1, 4]
-    assert_close([first.result()[0], *others], alone, atol=1e-4, rtol=0)
+    for found, expected in zip([first.result(), *others], alone, strict=True):
+        assert_close(found.chunks, expected.chunks, atol=1e-4, rtol=0, equal_nan=True)
+        assert decoder.search.so_far(found.search) == decoder.search.so_far(expected.search)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from asrtool.search.open_vocabulary import OpenVocabulary
 from asrtool.search.options import DecodeConfig
 from asrtool.search.transducer_words import TransducerWordSearch
 from asrtool.search.words import WordSearch
-from asrtool.tensors import Padded
+from asrtool.tensors import pad
 from tests.search.test_words import NO_PRUNING, TINY, lm_log_prob, load  # noqa: F401
 from tests.tiny import LABELS, alone, exact_scores, random_frames, tiny_model
 
@@ -36,7 +36,7 @@ def unpruned(model, encoded, lexicon, hotwords=None):
         words, encoded = WordSearch(lexicon, WIDE, NO_PRUNING, hotwords), model.ctc(encoded)
     else:
         words = TransducerWordSearch(
-            lexicon, WIDE, NO_PRUNING, hotwords, head=model.transducer, most_labels=2
+            lexicon, WIDE, NO_PRUNING, hotwords, head=model.transducer, device=model.device, most_labels=2
         )
     return words.finish(words.feed(words.start(len(encoded.lengths)), encoded))
 
@@ -82,15 +82,18 @@ def test_greedy_is_the_greedy_search_of_files(head):
 
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("head", ["ctc", "transducer_lstm", "tdt"])
-def test_fed_in_chunks_alone_it_equals_itself_fed_whole_in_a_batch(head, fused, load):  # noqa: F811
+def test_streams_that_come_and_go_get_the_lists_of_their_whole_utterances(head, fused, load):  # noqa: F811
     model, encoded = model_with(head, "transformer"), random_frames([7, 13], 8)
     fusion = load(TINY, ["A B", "B B A"], phrases=("BA",))[0] if fused else NO_FUSION
     frames = FrameSearch(model, TINY, DecodeConfig(beam=6, nbest=3), fusion)
+    chunks = [alone(encoded, row).values[0].split(3) for row in range(2)]
+    states, waiting = [frames.start(1), frames.start(1)], list(map(iter, chunks))
+    for rows in [1], [0, 1], [1, 0], [0, 1], [1]:
+        fed = frames.feed_each([states[row] for row in rows], pad([next(waiting[row]) for row in rows]))
+        for row, state in zip(rows, fed, strict=True):
+            states[row] = state
     for row, whole in enumerate(frames.search([(model, encoded)])):
-        own, state = alone(encoded, row), frames.start(1)
-        for chunk in own.values.split(3, 1):
-            state = frames.feed(state, Padded(chunk, torch.tensor([chunk.size(1)])))
-        (found,) = frames.finish(state, [(model, own)])
+        (found,) = frames.finish(states[row], [(model, alone(encoded, row))])
         assert [h.tokens for h in found] == [h.tokens for h in whole]
         assert [h.score for h in found] == pytest.approx([h.score for h in whole], abs=1e-4)
 
