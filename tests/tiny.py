@@ -64,7 +64,7 @@ ENCODERS = {
         "dropout": 0,
     },
 }
-_CHUNKS = {"streaming": {"chunks": [2, 3], "left": 4, "full_context": 0}}
+_CHUNKS = {"streaming": {"chunks": [3], "left": 4, "full_context": 0}}
 ENCODERS |= {
     f"{name}_streaming": ENCODERS[name] | _CHUNKS for name in ("transformer", "conformer", "e_branchformer")
 }
