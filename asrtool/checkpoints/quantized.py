@@ -3,11 +3,15 @@
 The cached copy is whole, so later runs never read the weights in floating point.
 """
 
+import ctypes
 import hashlib
+import mmap
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from torch import Tensor
 
 from asrtool.checkpoints.model_dir import System, SystemConfig, assemble
 from asrtool.checkpoints.sources import files_of, load_model
@@ -18,7 +22,8 @@ from asrtool.runtime.precision import choose_quantization, set_floats, set_preci
 from asrtool.runtime.quantization import Quantization, put_layers, quantize_layers
 from asrtool.text.tokens import load_tokenizer
 
-VERSION = 1
+VERSION = 2
+MADV_PAGEOUT = 21  # from mman.h
 LEAST_BYTES = 2**26  # a smaller model is put into int8 in a moment
 
 
@@ -45,8 +50,11 @@ def _entry(path: Path) -> CacheEntry | None:
 
 
 def _quantize(system: System, quantization: Quantization) -> Tables:
-    layers, weights = dict(quantize_layers(system.model, quantization)), system.model.state_dict()
-    floats = {}
+    layers, floats, weights = {}, {}, system.model.state_dict()
+    for name, quantized in quantize_layers(system.model, quantization):
+        layers[name] = quantized
+        if (weight := weights.get(f"{name}.weight")) is not None:
+            _page_out(weight)
     for name, weight in weights.items():
         if name.rpartition(".")[0] in layers:  # only its shape is kept
             floats[name] = weight.new_zeros(()).expand_as(weight)
@@ -60,6 +68,13 @@ def _quantize(system: System, quantization: Quantization) -> Tables:
             for file in Path(folder).iterdir()
         }
     return {"settings": system.settings(), "tokens": tokens, "floats": floats, "layers": layers}
+
+
+def _page_out(weight: Tensor) -> None:
+    """Let Linux drop the pages that were read from a mapped file. They come back if they are read again."""
+    start = weight.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+    if sys.platform == "linux":
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(weight.nbytes), MADV_PAGEOUT)
 
 
 def _restore(tables: Tables, path: Path, precision: str, trust_code: bool) -> System | None:

@@ -1,4 +1,4 @@
-"""Linear layers in 8-bit integers. No one kernel of torch is fast on every processor, so there are three.
+"""Layers in 8-bit integers. No one kernel of torch is fast on every processor, so there are three.
 
 N counts frames, I inputs and O outputs.
 """
@@ -19,9 +19,11 @@ from asrtool.runtime.packed_weights import packed_bytes, view_packed
 LEVELS = 127
 ROWS_AT_ONCE = 512  # the temporaries stay in the processor's cache, and there are few shapes to compile
 ROUNDER = 1.5 * 2**23  # adding it rounds an fp32 number, and leaves the whole number in its lowest bits
-POINTWISE = [1, 1], [0, 0], [1, 1], 1  # a convolution's stride, padding, dilation and groups
+NO_ZERO_POINTS = torch.zeros(1, dtype=torch.long)
 
 Quantized = dict[str, Tensor]  # all that a layer needs, in the form that its kernel reads
+Geometry = tuple[list[int], list[int], list[int], int]  # a convolution's stride, padding, dilation and groups
+POINTWISE: Geometry = [1, 1], [0, 0], [1, 1], 1
 
 
 @cache
@@ -126,7 +128,6 @@ class _OneDnnLinear(Int8Linear):
     def __init__(self, quantized: Quantized) -> None:
         super().__init__(quantized)
         self.packed, self.offset = view_packed(quantized), quantized["offset"]
-        self.no_zero_points = torch.zeros(1, dtype=torch.long)
 
     @classmethod
     def pack(cls, whole: Tensor, step: Tensor) -> Quantized:
@@ -165,18 +166,70 @@ class Avx2Linear(_OneDnnLinear):
 
     @staticmethod
     def prepack(whole: Tensor) -> Tensor:
-        image = [1, whole.size(1), 1, ROWS_AT_ONCE]
-        return torch.ops.onednn.qconv_prepack(
-            whole[..., None, None], torch.ones(1), 1.0, 0, *POINTWISE, image
-        )
+        return _prepack_convolution(whole[..., None, None], POINTWISE, [1, whole.size(1), 1, ROWS_AT_ONCE])
 
     def product(self, numbers: Tensor) -> Tensor:
         image = numbers.view(1, 1, *numbers.shape).permute(0, 3, 1, 2)
-        weights = self.packed, self.step, self.no_zero_points, self.offset
-        result = torch.ops.onednn.qconv_pointwise.default(
-            image, 1.0, 0, *weights, *POINTWISE, 1.0, 0, torch.float32, "none", [], ""
-        )
+        result = _convolve(image, self.packed, self.step, self.offset, POINTWISE)
         return result.permute(0, 2, 3, 1).view(len(numbers), -1)
+
+
+class Avx2Conv(nn.Module):
+    """A subsampler's convolution after a ReLU. Its input has no sign, and one scale for each utterance."""
+
+    def __init__(self, conv: nn.Conv2d, quantized: Quantized) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = conv.kernel_size, conv.stride, conv.padding
+        self.quantized, self.packed, self.geometry = quantized, view_packed(quantized), _geometry(conv)
+
+    @staticmethod
+    def quantize(conv: nn.Conv2d) -> Quantized:
+        weight = conv.weight.detach().float()
+        peaks = (
+            Avx2Linear.weight_peaks(weight.permute(0, 2, 3, 1).flatten(0, 2)).view(len(weight), -1).amax(1)
+        )
+        whole = (weight * (LEVELS / peaks)[:, None, None, None]).round_().to(torch.int8).contiguous()
+        bias = torch.zeros(len(weight)) if conv.bias is None else conv.bias.detach().float().clone()
+        packed = _prepack_convolution(whole, _geometry(conv), [1, conv.in_channels, 512, 32])
+        return {"step": peaks / LEVELS, "bias": bias, **packed_bytes(packed)}
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[B, C, T, F] -> [B, C', T', F']"""
+        results = []
+        for image in images.detach().split(1):
+            step = image.amax().clamp_(min=1e-20) / 255
+            numbers = torch.add(torch.tensor(ROUNDER), image, alpha=1 / float(step)).view(torch.int32)
+            weights = self.packed, self.quantized["step"] * step, self.quantized["bias"]
+            results.append(_convolve(numbers.to(torch.uint8), *weights, self.geometry))
+        return torch.cat(results) if len(results) > 1 else results[0]
+
+
+def _geometry(conv: nn.Conv2d) -> Geometry:
+    return list(conv.stride), list(map(int, conv.padding)), list(conv.dilation), conv.groups
+
+
+def _prepack_convolution(whole: Tensor, geometry: Geometry, usual_shape: list[int]) -> Tensor:
+    return torch.ops.onednn.qconv_prepack(whole, torch.ones(1), 1.0, 0, *geometry, usual_shape)
+
+
+def _convolve(numbers: Tensor, packed: Tensor, step: Tensor, offset: Tensor, geometry: Geometry) -> Tensor:
+    """Bytes in and fp32 out: each channel's sum, times its `step` and plus its `offset`."""
+    return torch.ops.onednn.qconv_pointwise.default(
+        numbers,
+        1.0,
+        0,
+        packed,
+        step,
+        NO_ZERO_POINTS,
+        offset,
+        *geometry,
+        1.0,
+        0,
+        torch.float32,
+        "none",
+        [],
+        "",
+    )
 
 
 class DotProductLinear(_OneDnnLinear):
@@ -187,7 +240,7 @@ class DotProductLinear(_OneDnnLinear):
         return torch.ops.onednn.qlinear_prepack(whole, [ROWS_AT_ONCE, whole.size(1)])
 
     def product(self, numbers: Tensor) -> Tensor:
-        weights = self.packed, self.step, self.no_zero_points, self.offset
+        weights = self.packed, self.step, NO_ZERO_POINTS, self.offset
         return torch.ops.onednn.qlinear_pointwise.default(
             numbers, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""
         )

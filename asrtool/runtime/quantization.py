@@ -1,6 +1,7 @@
 """Which of a model's layers go into int8, and the model that runs them."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -9,11 +10,13 @@ from torch import Tensor, nn
 
 from asrtool.attention.multihead import RelativeSelfAttention
 from asrtool.models.model import Model
+from asrtool.models.subsamplers import Subsampler
 from asrtool.models.transformer import TransformerDecoder
-from asrtool.runtime.int8 import Int8Linear, Quantized
+from asrtool.runtime.int8 import Avx2Conv, Avx2Linear, Int8Linear, Quantized
 from asrtool.tensors import Padded
 
-LEAST_WEIGHTS = 2**18  # of a layer; in a smaller one, rounding the inputs takes what the product saves
+LEAST_WEIGHTS = 2**17  # of a layer; in a smaller one, rounding the inputs takes what the product saves
+LARGE_CLASSIFIER = 2**22  # a smaller CTC head takes little time, and its errors reach the scores directly
 MOST_DISTANCES = 1024  # rows that each layer keeps
 TIED_CLASSIFIER = "decoder.classifier"
 
@@ -33,6 +36,8 @@ def quantize_layers(model: Model, quantization: Quantization) -> Iterator[tuple[
     """Each layer that gains by int8, by name. They come one at a time, so that each can free its weights."""
     (kernel, dtype), decoder = quantization, model.decoder
     parts = ["encoder."]
+    if kernel.suits_few_rows and model.ctc and model.ctc.classifier.weight.numel() >= LARGE_CLASSIFIER:
+        parts.append("ctc.")
     if kernel.suits_few_rows and isinstance(decoder, TransformerDecoder):
         parts.append("decoder.")
         if decoder.classifier is None and decoder.embedding.weight.numel() >= LEAST_WEIGHTS:
@@ -41,6 +46,12 @@ def quantize_layers(model: Model, quantization: Quantization) -> Iterator[tuple[
         if name.startswith(tuple(parts)):
             layer = cast(nn.Linear, model.get_submodule(name))
             yield name, kernel.quantize(layer.weight, layer.bias, dtype)
+    # A stream has no whole utterance to take a scale from.
+    if kernel is Avx2Linear and isinstance(model.subsampler, Subsampler) and model.encoder.chunks is None:
+        for index, (before, stage) in enumerate(pairwise(model.subsampler.stages), 1):
+            conv = cast(nn.Conv2d, stage.conv)
+            if before.activation != "none" and conv.groups == 1 and conv.weight.numel() >= LEAST_WEIGHTS:
+                yield f"subsampler.stages.{index}.conv", Avx2Conv.quantize(conv)
 
 
 def put_layers(model: Model, kernel: type[Int8Linear], layers: Iterable[tuple[str, Quantized]]) -> None:
@@ -48,11 +59,12 @@ def put_layers(model: Model, kernel: type[Int8Linear], layers: Iterable[tuple[st
     for name, quantized in layers:
         owner, _, attribute = name.rpartition(".")
         parent = model.get_submodule(owner)
-        if getattr(parent, attribute) is None:
-            parent.__class__ = TiedInt8Decoder
-        layer = kernel(quantized)
+        plain = getattr(parent, attribute)
+        layer = Avx2Conv(plain, quantized) if isinstance(plain, nn.Conv2d) else kernel(quantized)
         is_distance = isinstance(parent, RelativeSelfAttention) and attribute == "distance"
         setattr(parent, attribute, KeptDistances(layer) if is_distance else layer)
+        if plain is None:
+            parent.__class__ = TiedInt8Decoder
         if kernel.suits_few_rows:
             model.__class__ = UnbatchedModel
 
@@ -60,10 +72,10 @@ def put_layers(model: Model, kernel: type[Int8Linear], layers: Iterable[tuple[st
 class KeptDistances(nn.Module):
     """Keeps the projection of the longest table of distances so far. A shorter table is a run of its rows."""
 
-    def __init__(self, layer: Int8Linear) -> None:
+    def __init__(self, layer: nn.Module) -> None:
         super().__init__()
         self.layer = layer
-        self.kept = torch.empty(0, layer.in_features), torch.empty(0)
+        self.kept = torch.empty(0, 1), torch.empty(0)
 
     def forward(self, distances: Tensor) -> Tensor:
         """[N, D] -> [N, D]"""

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from asrtool.runtime.int8 import Avx2Linear, DotProductLinear, VnniLinear, beats_fp32
+from asrtool.runtime.int8 import Avx2Conv, Avx2Linear, DotProductLinear, VnniLinear, beats_fp32
 
 pytestmark = [
     pytest.mark.usefixtures("no_grad"),
@@ -75,6 +75,16 @@ def test_what_is_not_a_number_stays_so(kernel):
     x = torch.randn(2, 64)
     x[0, 5] = torch.nan
     assert in_int8(kernel, nn.Linear(64, 8))(x).isnan().all(1).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("stride", "padding", "bias"), [(2, 0, True), (1, 1, False)])
+def test_a_convolution_is_close_to_its_original_on_each_utterance(stride, padding, bias):
+    torch.manual_seed(0)
+    conv = nn.Conv2d(16, 24, 3, stride, padding, bias=bias)
+    images = torch.randn(3, 16, 21, 9).relu() * torch.tensor([0.01, 100, 1])[:, None, None, None]
+    images[2], conv.weight[0] = 1, 0.1  # the largest products
+    found = Avx2Conv(conv, Avx2Conv.quantize(conv))(images)
+    assert max(map(error, found, conv(images))) < 0.02
 
 
 class Slow(Avx2Linear):

@@ -15,14 +15,14 @@ from asrtool.runtime import quantization
 from asrtool.runtime.int8 import choose_kernel
 from asrtool.runtime.precision import set_precision
 from asrtool.text.tokens import RESERVED, UnitConfig, UnitTokenizer
-from tests.tiny import ENCODERS, HEADS, perturb, random_frames
+from tests.tiny import ENCODERS, HEADS, SUBSAMPLERS, perturb, random_frames
 
 pytestmark = pytest.mark.skipif(not choose_kernel(), reason="this processor has no fast int8")
 CPU = torch.device("cpu")
 
 
 def save(path, seed=0):
-    model = {"subsampler": {"kind": "none"}, "encoder": ENCODERS["conformer"]}
+    model = {"subsampler": SUBSAMPLERS["conv2d"], "encoder": ENCODERS["conformer"]}
     model["decoder"] = HEADS["transformer"]["decoder"] | {"tied": True}
     config = parse_config(SystemConfig, {"model": model}, "test")
     tokenizer = UnitTokenizer(UnitConfig(), [*RESERVED, *"abcdefghij"])
