@@ -22,7 +22,7 @@ from asrtool.runtime.precision import choose_quantization, set_floats, set_preci
 from asrtool.runtime.quantization import Quantization, put_layers, quantize_layers
 from asrtool.text.tokens import load_tokenizer
 
-VERSION = 2
+MAKERS = ("checkpoints/*.py", "runtime/int8.py", "runtime/packed_weights.py", "runtime/quantization.py")
 MADV_PAGEOUT = 21  # from mman.h
 LEAST_BYTES = 2**26  # a smaller model is put into int8 in a moment
 
@@ -43,10 +43,15 @@ def load_for_decoding(path: Path, precision: str, device: torch.device, trust_co
 
 
 def _entry(path: Path) -> CacheEntry | None:
-    # Machines of different kinds may share a home, and each has its own order of packed weights.
-    processor = hashlib.sha256(describe_processor().encode()).hexdigest()[:12]
-    entry = CacheEntry("int8", path, processor, files_of(path), f"{VERSION} {torch.__version__}")
+    entry = CacheEntry("int8", path, _maker(), files_of(path))
     return entry if entry.source_bytes >= LEAST_BYTES else None
+
+
+def _maker() -> str:
+    """A digest of the processor and the code that a copy depends on. Several may share one home."""
+    package = Path(__file__).parents[1]
+    code = b"".join(file.read_bytes() for pattern in MAKERS for file in sorted(package.glob(pattern)))
+    return hashlib.sha256(f"{describe_processor()} {torch.__version__}".encode() + code).hexdigest()[:12]
 
 
 def _quantize(system: System, quantization: Quantization) -> Tables:

@@ -120,7 +120,7 @@ class DecodeJob(Job):
 def _digest(model: Path) -> str:
     """A large model's is cached, since reading it all takes longer than decoding a short file."""
     files = files_of(model) or [model]
-    entry = CacheEntry("digests", model, "sha256", files, 1)
+    entry = CacheEntry("digests", model, "sha256", files)
     if entry.source_bytes < LARGE_BYTES:
         return digest_files(files)
     return entry.read_or_make(lambda: {"digest": digest_files(files)}, "its digest")["digest"]

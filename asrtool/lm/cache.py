@@ -30,7 +30,7 @@ def open_arpa(path: Path) -> tuple[Ngrams, str | None]:
 def compiled(path: Path, name: str, make: Callable[[], Tables]) -> Tables:
     """What `make` gives for the file as it is now."""
     try:
-        entry = CacheEntry("lm", path, name, [path], VERSION)
+        entry = CacheEntry("lm", path, f"{name}-{VERSION}", [path])
         return make() if entry.source_bytes < LEAST_BYTES else entry.read_or_make(make, "its tables")
     except MemoryError:
         raise UserError(

@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import shutil
+import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -20,19 +21,20 @@ from asrtool.files import atomic_file, locked
 log = logging.getLogger(__name__)
 
 SOURCE = "source"  # a link to what the tables were made from, beside them
+UNUSED_SECONDS = 30 * 24 * 3600
 
 Tables = dict[str, Any]  # of tensors and plain values
 
 
 class CacheEntry:
-    """One set of a source's tables. It holds for the `files` as they are now, and for one `version`."""
+    """One set of a source's tables, which holds for the `files` as they are now."""
 
-    def __init__(self, kind: str, source: Path, name: str, files: Iterable[Path], version: int | str) -> None:
+    def __init__(self, kind: str, source: Path, name: str, files: Iterable[Path]) -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         self.source, self.cache = source, home / "asrtool" / kind
         self.folder = self.cache / hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:24]
-        self.file, self.stamp = self.folder / f"{name}.pt", [version]
-        self.source_bytes = 0
+        self.file, self.source_bytes = self.folder / f"{name}.pt", 0
+        self.stamp: list[int] = []
         for status in map(Path.stat, files):
             # `cp -p` can give other contents the same mtime, but not the same ctime.
             self.stamp += [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
@@ -71,7 +73,11 @@ class CacheEntry:
             log.warning("%s: cannot write here, so each run is slow to start; set XDG_CACHE_HOME", self.cache)
 
     def _sweep(self) -> None:
-        """Remove the tables of sources that are gone."""
+        """Remove the tables of sources that are gone, and those that nothing has read for long."""
+        for file in self.cache.glob("*/*.pt"):
+            with suppress(OSError):
+                if file.stat().st_atime < time.time() - UNUSED_SECONDS:
+                    file.unlink()
         for folder in self.cache.iterdir():
             if (folder / SOURCE).is_symlink() and not os.path.exists(folder / SOURCE):
                 shutil.rmtree(folder, ignore_errors=True)

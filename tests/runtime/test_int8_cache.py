@@ -79,6 +79,17 @@ def test_the_copy_is_not_used_for_another_precision(model, precision):
     assert cached(model) != cached(model, precision) == uncached(model, "fp32")
 
 
+def test_another_processor_makes_its_own_copy_and_clears_away_unused_ones(model, tmp_path, monkeypatch):
+    for processor in ("old", "usual", "new"):
+        monkeypatch.setattr(quantized, "describe_processor", processor.lower)
+        cached(model)
+        if processor == "usual":
+            old, _ = sorted(tmp_path.glob("cache/**/*.pt"), key=os.path.getmtime)
+            os.utime(old, (0, 0))
+    assert not old.exists()
+    assert len(list(tmp_path.glob("cache/**/*.pt"))) == 2
+
+
 def test_a_copy_that_is_cut_short_is_made_again(model, tmp_path):
     before = cached(model)
     (file,) = tmp_path.glob("cache/**/*.pt")
