@@ -69,8 +69,11 @@ class MultiHeadAttention(nn.Module, Cached):
     def project(self, source: Tensor, past: Cache | None = None) -> KeyValues:
         """source [B, T, D], after the frames that a stream has kept."""
         both = self.key_value(source)
-        both = (both if past is None else past.prepend(both)).unflatten(2, (2, self.heads, -1))
-        return KeyValues(*both.permute(2, 0, 3, 1, 4).contiguous())
+        return self.by_head(both if past is None else past.prepend(both))
+
+    def by_head(self, both: Tensor) -> KeyValues:
+        """Keys beside values, [B, T, 2 D]."""
+        return KeyValues(*both.unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4).contiguous())
 
     def forward(
         self, x: Tensor, memory: KeyValues, bias: Tensor | None, maps: list[Tensor] | None = None
@@ -155,16 +158,18 @@ class RelativeSelfAttention(MultiHeadAttention):
         return flat.unflatten(2, (frames, keys + frames - 1))[..., :keys]
 
     def forward(self, x: Tensor, bias: Tensor, distances: Tensor, past: Cache | None = None) -> Tensor:  # type: ignore[override]
-        queries = self.query(x)
-        scale = (x.size(2) // self.heads) ** -0.5
+        return self._join(self.context(self.query(x), self.project(x, past), bias, self.distance(distances)))
+
+    def context(self, queries: Tensor, memory: KeyValues, bias: Tensor, table: Tensor) -> Tensor:
+        """queries [B, Q, D] and the projected distances [T + Q, D] -> [B, H, Q, d]"""
+        scale = (self.dim // self.heads) ** -0.5
         # The table is the same for every utterance, so each head takes one product: [H, B * Q, T + Q].
         asking = (queries + self.distance_bias.to(queries.dtype)).flatten(0, 1)
-        table = self._split(self.distance(distances)[None])[0]
-        by_distance = self._split(asking[None])[0] @ table.transpose(1, 2)
-        by_key = self._by_key(by_distance.unflatten(1, x.shape[:2]), bias)
+        by_distance = self._split(asking[None])[0] @ self._split(table[None])[0].transpose(1, 2)
+        by_key = self._by_key(by_distance.unflatten(1, queries.shape[:2]), bias)
         bias = torch.add(bias.transpose(0, 1).to(by_key.dtype), by_key, alpha=scale).transpose(0, 1)
         queries = self._split(queries + self.content_bias.to(queries.dtype))
-        return self._join(self.attend(queries, self.project(x, past), bias))
+        return self.attend(queries, memory, bias)
 
 
 class LegacyRelativeSelfAttention(RelativeSelfAttention):

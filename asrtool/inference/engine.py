@@ -203,7 +203,7 @@ class Engine:
 
     def _group_alike(self, features: list[Tensor]) -> list[list[Tensor]]:
         """Runs of neighbours with like lengths. A CPU takes as long over padding as over speech."""
-        if self.system.model.device.type != "cpu" or self.system.model.window:
+        if all(model.device.type != "cpu" or model.window or model.skips_padding for model in self._models):
             return [features]
         groups: list[list[Tensor]] = []
         most = ALIKE_SECONDS / self.reader.frame_seconds

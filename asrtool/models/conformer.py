@@ -204,8 +204,14 @@ class MacaronEncoder(ChunkedEncoder):
 
     def encode(self, frames: Padded, bias: Tensor | None, past: Cache | None, seen: Tensor | None) -> Tensor:
         assert bias is not None
-        x = self.dropout(self.input(frames.zero_padding()) * self.dim**0.5)
+        x = self.embed(frames.zero_padding())
         layout = Layout(frames.lengths, frames.mask(), bias, self.distances(x, bias.size(3)), past)
+        return self.through_blocks(x, layout)
+
+    def embed(self, frames: Tensor) -> Tensor:
+        return self.dropout(self.input(frames) * self.dim**0.5)
+
+    def through_blocks(self, x: Tensor, layout: Layout) -> Tensor:
         for number, block in enumerate(self.blocks, 1):
             x = self.blocks.run(block, x, layout)
             if self.conditioning and number in self.conditioning.after:

@@ -60,6 +60,7 @@ class Model(nn.Module):
     subsampler: Encoder
     encoder: Encoder
     decoder: Decoder | None
+    skips_padding = False  # whether `encode` spends no time on it
 
     def __init__(self, config: ModelConfig, bins: int, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -122,6 +123,10 @@ class Model(nn.Module):
 
     def encode(self, features: Padded, augment: Callable[[Padded], Padded] | None = None) -> Padded:
         """[B, T, F] -> [B, T', D]. Each utterance must be long enough to give a frame."""
+        return self.encoder(self.subsample(features, augment))
+
+    def subsample(self, features: Padded, augment: Callable[[Padded], Padded] | None) -> Padded:
+        """The encoder's input."""
         limit = self.max_frames
         if limit and features.values.size(1) > limit and features.lengths.max() > limit:
             raise UserError(f"this model takes at most {limit} frames at once; cut the audio")
@@ -129,7 +134,7 @@ class Model(nn.Module):
         if augment and not self.subsampler.reads_samples:
             features = augment(features)
         frames = self.subsampler(Padded(features.values.to(next(self.parameters()).dtype), features.lengths))
-        return self.encoder(augment(frames) if augment and self.subsampler.reads_samples else frames)
+        return augment(frames) if augment and self.subsampler.reads_samples else frames
 
     def no_speech(self, encoded: Padded) -> Tensor | None:
         """[B]: the probability that nobody speaks, if the decoder has a token to say so."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrtool.attention.multihead import RelativeSelfAttention
@@ -13,7 +12,7 @@ from asrtool.models.model import Model
 from asrtool.models.subsamplers import Subsampler
 from asrtool.models.transformer import TransformerDecoder
 from asrtool.runtime.int8 import Avx2Conv, Avx2Linear, Int8Linear, Quantized
-from asrtool.tensors import Padded
+from asrtool.runtime.packing import remove_padding
 
 LEAST_WEIGHTS = 2**17  # of a layer; in a smaller one, rounding the inputs takes what the product saves
 LARGE_CLASSIFIER = 2**22  # a smaller CTC head takes little time, and its errors reach the scores directly
@@ -65,8 +64,8 @@ def put_layers(model: Model, kernel: type[Int8Linear], layers: Iterable[tuple[st
         setattr(parent, attribute, KeptDistances(layer) if is_distance else layer)
         if plain is None:
             parent.__class__ = TiedInt8Decoder
-        if kernel.suits_few_rows:
-            model.__class__ = UnbatchedModel
+    if kernel.suits_few_rows:
+        remove_padding(model)
 
 
 class KeptDistances(nn.Module):
@@ -97,19 +96,3 @@ class TiedInt8Decoder(TransformerDecoder):
         assert self.classifier
         x = self.norm(x)
         return self.correct_best(self.classifier(x), x)
-
-
-class UnbatchedModel(Model):
-    """Encodes each utterance alone, so padding costs nothing and no bit of its output depends on its batch.
-
-    Rounding to int8 magnifies a difference in the last bit, layer by layer, until it can change a word.
-    """
-
-    def encode(self, features: Padded, *arguments: Any, **options: Any) -> Padded:
-        rows = []
-        for values, length in zip(*features, strict=True):
-            alone = Padded(values[None, :length], length[None])
-            rows.append(super().encode(alone, *arguments, **options).values)
-        longest = max(row.size(1) for row in rows)
-        padded = [F.pad(row, (0, 0, 0, longest - row.size(1))) for row in rows]
-        return Padded(torch.cat(padded), self.output_lengths(features.lengths))
