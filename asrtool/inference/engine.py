@@ -32,6 +32,7 @@ from asrtool.inference.segmenting import Cut, Segmenter
 from asrtool.inference.transcript import Piece, Transcript, join_transcripts
 from asrtool.inference.word_times import can_time_words, time_hypothesis
 from asrtool.models.model import Model
+from asrtool.runtime.packing import encode_unpadded
 from asrtool.search.beam import Hypothesis
 from asrtool.search.decoding import search
 from asrtool.search.fusion import Fusion
@@ -145,6 +146,8 @@ class Engine:
             features = [cut.features() for cut in cuts]
         if self.options.chunk_seconds:
             outputs = [self.chunk_decoder.encoder.encode(features)]
+        elif any(model.skips_padding for model in self._models):
+            outputs = [encode_unpadded(model, features) for model in self._models]
         else:
             groups = [pad(group).to(device) for group in self._group_alike(features)]
             outputs = [concatenate([model.encode(group) for group in groups]) for model in self._models]
@@ -203,7 +206,7 @@ class Engine:
 
     def _group_alike(self, features: list[Tensor]) -> list[list[Tensor]]:
         """Runs of neighbours with like lengths. A CPU takes as long over padding as over speech."""
-        if all(model.device.type != "cpu" or model.window or model.skips_padding for model in self._models):
+        if self.system.model.device.type != "cpu" or self.system.model.window:
             return [features]
         groups: list[list[Tensor]] = []
         most = ALIKE_SECONDS / self.reader.frame_seconds

@@ -60,7 +60,7 @@ class Model(nn.Module):
     subsampler: Encoder
     encoder: Encoder
     decoder: Decoder | None
-    skips_padding = False  # whether `encode` spends no time on it
+    skips_padding = False  # whether it is faster on utterances of their own lengths, as in int8
 
     def __init__(self, config: ModelConfig, bins: int, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -125,7 +125,7 @@ class Model(nn.Module):
         """[B, T, F] -> [B, T', D]. Each utterance must be long enough to give a frame."""
         return self.encoder(self.subsample(features, augment))
 
-    def subsample(self, features: Padded, augment: Callable[[Padded], Padded] | None) -> Padded:
+    def subsample(self, features: Padded, augment: Callable[[Padded], Padded] | None = None) -> Padded:
         """The encoder's input."""
         limit = self.max_frames
         if limit and features.values.size(1) > limit and features.lengths.max() > limit:

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrtool.runtime.device import int8_instructions
-from asrtool.runtime.packed_weights import packed_bytes, view_packed
+from asrtool.runtime.packed_weights import can_view_packed, packed_bytes, view_packed
 
 LEVELS = 127
 ROWS_AT_ONCE = 512  # the temporaries stay in the processor's cache, and there are few shapes to compile
@@ -249,9 +249,13 @@ class DotProductLinear(_OneDnnLinear):
 def choose_kernel() -> type[Int8Linear] | None:
     """The layer for this processor, unless none is faster than fp32."""
     instructions = int8_instructions()
+    if instructions == "avx512_vnni":
+        return VnniLinear
+    if not can_view_packed():
+        return None
     if instructions == "arm":  # which of its many kinds oneDNN has a kernel for, only a trial shows
         return DotProductLinear if beats_fp32(DotProductLinear) else None
-    return {"avx512_vnni": VnniLinear, "avx_vnni": DotProductLinear, "avx2": Avx2Linear}.get(instructions)
+    return {"avx_vnni": DotProductLinear, "avx2": Avx2Linear}.get(instructions)
 
 
 @cache

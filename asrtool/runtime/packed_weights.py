@@ -13,6 +13,19 @@ import torch
 from torch import Tensor
 
 
+def can_view_packed() -> bool:
+    """Whether this torch has the names that are used here, some of which are private."""
+    names = {
+        torch.ops.mkldnn: ("_nbytes", "data_ptr", "_get_mkldnn_serialized_md"),
+        ctypes.CDLL(torch._C.__file__): (
+            "aoti_torch_create_tensor_from_blob_v2",
+            "aoti_torch_layout__mkldnn",
+        ),
+        getattr(torch._C, "_aoti", None): ("alloc_tensor_by_stealing_from_void_ptr",),
+    }
+    return all(hasattr(owner, name) for owner in names for name in names[owner])
+
+
 def packed_bytes(packed: Tensor) -> dict[str, Tensor]:
     operators = torch.ops.mkldnn
     contents = torch.from_numpy(np.empty(operators._nbytes(packed), np.int8))

@@ -6,7 +6,7 @@ A Conformer's utterances are joined end to end, [1, N, D]. Most layers take a fr
 them all at once. Attention and convolutions are given the lengths in place of a mask, and take each in turn.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import torch
@@ -23,25 +23,20 @@ from asrtool.tensors import Padded
 
 
 def remove_padding(model: Model) -> None:
-    """For decoding, for good."""
-    model.__class__, encoder = UnpaddedModel, model.encoder
+    """Ready a model for `encode_unpadded`, for good."""
+    model.skips_padding, encoder = True, model.encoder
     is_relative = any(type(module) is RelativeSelfAttention for module in encoder.modules())
     if type(encoder) is MacaronEncoder and is_relative and not encoder.streams:
         replace_modules(encoder, {RelativeSelfAttention: PackedAttention, TimeConv: PackedTimeConv})
-        encoder.__class__ = PackedEncoder
+        replace_modules(model, {MacaronEncoder: PackedEncoder})
 
 
-class UnpaddedModel(Model):
-    skips_padding = True
-
-    def encode(self, features: Padded, augment: Callable[[Padded], Padded] | None = None) -> Padded:
-        alone = (
-            Padded(values[None, :length], length[None]) for values, length in zip(*features, strict=True)
-        )
-        frames = (self.subsample(each, augment) for each in alone)
-        if isinstance(self.encoder, PackedEncoder):
-            return self.encoder(_batch([each.values[0] for each in frames]))
-        return _batch([self.encoder(each).values[0] for each in frames])
+def encode_unpadded(model: Model, features: Sequence[Tensor]) -> Padded:
+    """`Model.encode`, for utterances [T, F]."""
+    frames = (model.subsample(_batch([matrix])) for matrix in features)
+    if isinstance(model.encoder, PackedEncoder):
+        return model.encoder(_batch([each.values[0] for each in frames]))
+    return _batch([model.encoder(each).values[0] for each in frames])
 
 
 def _batch(rows: list[Tensor]) -> Padded:

@@ -11,6 +11,7 @@ from asrtool.attention.multihead import RelativeSelfAttention
 from asrtool.models.model import Model
 from asrtool.models.subsamplers import Subsampler
 from asrtool.models.transformer import TransformerDecoder
+from asrtool.runtime.accelerate import replace_modules
 from asrtool.runtime.int8 import Avx2Conv, Avx2Linear, Int8Linear, Quantized
 from asrtool.runtime.packing import remove_padding
 
@@ -63,7 +64,7 @@ def put_layers(model: Model, kernel: type[Int8Linear], layers: Iterable[tuple[st
         is_distance = isinstance(parent, RelativeSelfAttention) and attribute == "distance"
         setattr(parent, attribute, KeptDistances(layer) if is_distance else layer)
         if plain is None:
-            parent.__class__ = TiedInt8Decoder
+            replace_modules(model, {TransformerDecoder: TiedInt8Decoder})
     if kernel.suits_few_rows:
         remove_padding(model)
 

@@ -2,6 +2,7 @@ import gzip
 import json
 from pathlib import Path
 
+import huggingface_hub.constants
 import pytest
 import safetensors.torch
 import tokenizers
@@ -49,3 +50,10 @@ def checkpoint(peer_outputs, tmp_path):
         return directory
 
     return write
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """Copies in int8 stay out of the user's cache. Downloads still go there."""
+    monkeypatch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))

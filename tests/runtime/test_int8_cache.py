@@ -15,10 +15,11 @@ from asrtool.runtime import quantization
 from asrtool.runtime.int8 import choose_kernel
 from asrtool.runtime.precision import set_precision
 from asrtool.text.tokens import RESERVED, UnitConfig, UnitTokenizer
+from tests.runtime.test_int8 import error
 from tests.tiny import ENCODERS, HEADS, SUBSAMPLERS, perturb, random_frames
 
 pytestmark = pytest.mark.skipif(not choose_kernel(), reason="this processor has no fast int8")
-CPU = torch.device("cpu")
+CPU, FRAMES = torch.device("cpu"), random_frames([12], 80)
 
 
 def save(path, seed=0):
@@ -31,12 +32,16 @@ def save(path, seed=0):
     save_system(System(config, tokenizer, weights), path)
 
 
-def outputs(system):
-    encoded = system.model.encode(FRAMES)
-    return system.model.decoder(encoded, torch.tensor([system.tokenizer.encode("face")])).tolist()
+class Outputs:
+    """Equal for the same layers and weights. Where the weights lie in memory may change the last bits."""
 
+    def __init__(self, system):
+        model, tokens = system.model, torch.tensor([system.tokenizer.encode("face")])
+        self.layers = list(map(type, model.modules()))
+        self.logits = model.decoder(model.encode(FRAMES), tokens)
 
-FRAMES = random_frames([12], 80)
+    def __eq__(self, other):
+        return self.layers == other.layers and error(self.logits, other.logits) < 0.01
 
 
 @pytest.fixture
@@ -49,13 +54,13 @@ def model(tmp_path, monkeypatch):
 
 
 def cached(model, precision="int8"):
-    return outputs(quantized.load_for_decoding(model, precision, CPU))
+    return Outputs(quantized.load_for_decoding(model, precision, CPU))
 
 
 def uncached(model, precision="int8"):
     system = load_model(model)
     set_precision(system.model, precision, CPU)
-    return outputs(system)
+    return Outputs(system)
 
 
 def test_shards_quantize_once_and_later_runs_never_read_the_source(model, monkeypatch):

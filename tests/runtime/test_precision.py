@@ -7,6 +7,7 @@ from torch import nn
 from asrtool.errors import UserError
 from asrtool.runtime import int8, quantization
 from asrtool.runtime import precision as module
+from asrtool.runtime.packing import encode_unpadded, remove_padding
 from asrtool.runtime.precision import choose_precision, set_precision
 from tests.runtime.test_int8 import error
 from tests.tiny import BINS, ENCODERS, HEADS, alone, random_frames, tiny_model
@@ -30,11 +31,9 @@ def processor(monkeypatch):
 
 
 @needs_onednn
-@pytest.mark.parametrize(("instructions", "tolerance"), [("avx2", 0), ("avx512_vnni", 0.005)])
+@pytest.mark.parametrize("instructions", ["avx2", "avx512_vnni"])
 @pytest.mark.parametrize("encoder", sorted(ENCODERS.keys() - {"gru", "plain", "jasper"}))
-def test_an_encoder_with_linear_layers_runs_in_int8_and_ignores_its_batch(
-    encoder, instructions, tolerance, processor
-):
+def test_an_encoder_with_linear_layers_runs_in_int8_and_ignores_its_batch(encoder, instructions, processor):
     processor(instructions)
     model, batch = tiny_model(encoder=encoder), random_frames([9, 20], BINS)
     exact = model.encode(alone(batch, 0)).values[0]
@@ -42,22 +41,35 @@ def test_an_encoder_with_linear_layers_runs_in_int8_and_ignores_its_batch(
     found = model.encode(alone(batch, 0)).values[0]
     assert not any(isinstance(module, nn.Linear) for module in model.encoder.modules())
     assert error(found, exact) < 0.05
-    assert error(model.encode(batch).values[0, : len(found)], found) <= tolerance
+    unpadded = encode_unpadded(model, [batch.values[0, :9], batch.values[1, :20]])
+    for together in (model.encode(batch), unpadded):
+        assert error(together.values[0, : len(found)], found) < 0.01  # a last bit may flip a rounding
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_encoding_without_padding_gives_what_the_plain_model_does(encoder, monkeypatch):
+    monkeypatch.setattr("asrtool.runtime.packing.ENCODER_VALUES", 100)  # several packs
+    model, batch = tiny_model(encoder=encoder, subsampler="depthwise4"), random_frames([30, 61, 17, 44], BINS)
+    exact = model.encode(batch)
+    remove_padding(model)
+    found = encode_unpadded(model, [values[:length] for values, length in zip(*batch, strict=True)])
+    assert torch.equal(found.lengths, exact.lengths)
+    assert error(found.zero_padding(), exact.zero_padding()[:, : found.values.size(1)]) < 1e-4
 
 
 @needs_onednn
-@pytest.mark.parametrize("encoder", ["conformer", "conformer_legacy"])
-def test_kept_distances_change_no_bit(encoder, processor):
+def test_a_torch_without_the_private_names_decodes_in_floating_point(processor, monkeypatch):
     processor("avx2")
-    short, long = (random_frames([length], BINS) for length in (9, 20))
-    model = tiny_model(encoder=encoder)
-    set_precision(model, "int8", CPU)
-    first = model.encode(short).values
-    model.encode(long)
-    for kept in model.modules():
-        if isinstance(kept, quantization.KeptDistances):
-            kept.layer = None
-    assert torch.equal(model.encode(short).values, first)
+    monkeypatch.delattr(torch._C, "_aoti")
+    assert int8.choose_kernel() is None
+
+
+def test_a_run_of_kept_distances_is_not_projected_again():
+    projected, table = [], torch.arange(40.0).view(10, 4)
+    kept = quantization.KeptDistances(lambda rows: projected.append(len(rows)) or 2 * rows)
+    for rows in (table[3:7], table, table[2:8], table[2:8].flip(0), table[:5]):
+        assert torch.equal(kept(rows), 2 * rows)
+    assert projected == [4, 10, 6]
 
 
 @needs_onednn
