@@ -6,6 +6,7 @@ C counts the frames of a chunk. A frame sees its own chunk, and `left` frames be
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from asrtool.attention.cache import Cache, Cached
 from asrtool.attention.multihead import mask_bias
 from asrtool.config import Config, Fraction
 from asrtool.models.encoder import Encoder
+from asrtool.models.layers import TimeConv
 from asrtool.tensors import Padded
 
 
@@ -84,3 +86,12 @@ class ChunkedEncoder(Encoder):
         cache = Cache(state.tails)
         encoded = Padded(self.encode(chunk, bias, cache, state.seen), chunk.lengths)
         return encoded, ChunkState(state.seen + chunk.lengths, cache.after)
+
+
+@torch.no_grad()
+def drop_future_taps(encoder: Encoder) -> None:
+    """Its causal convolutions have centred ones' weights. Each tap that remains goes back to its own frame."""
+    for module in encoder.modules():
+        if isinstance(module, TimeConv) and module.causal:
+            ahead = module.kernel_size[0] // 2
+            module.weight.copy_(F.pad(module.weight, (ahead, -ahead)))

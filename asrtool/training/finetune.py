@@ -16,6 +16,7 @@ from asrtool.checkpoints.sources import load_model
 from asrtool.config import Settings, differences, load_config, load_settings
 from asrtool.data.audio import DEFAULTS, ReadOptions
 from asrtool.errors import UserError
+from asrtool.models.chunks import drop_future_taps
 from asrtool.models.head import token_weights
 from asrtool.models.model import Model
 from asrtool.models.prompt import PromptConfig
@@ -31,6 +32,7 @@ E = TypeVar("E", bound=ExperimentConfig)
 HEADS = ("ctc", "decoder", "transducer")
 # What may differ from the source in the parts that are taken over: the rest would change their meaning.
 ADJUSTABLE = ("dropout", "subsampler.window")
+STREAMING = "model.encoder.streaming"  # it may be added or changed, but causal convolutions stay causal
 
 
 def load_experiment(
@@ -62,11 +64,16 @@ def load_experiment(
             part not in ("tokens", "decode", *HEADS)
             and key.split(".")[0] in inherited
             and not key.endswith(ADJUSTABLE)
+            and not (key.startswith(STREAMING) and ours is not None)
         ):
             raise UserError(
                 f"{name} has {key} = {theirs}, and the config has {ours}; its weights suit only its own "
                 "features and encoder, so leave those out of the config"
             )
+    if STREAMING in differences(inherited, config.settings()) and source:  # which would not stream
+        config = config.model_copy(
+            update={"train": config.train.model_copy(update={"must_beat_source": False})}
+        )
     return config, source
 
 
@@ -132,6 +139,8 @@ def copy_weights(source: System, system: System) -> set[str]:
                 weight[list(rows)] = theirs[name][list(rows.values())].to(weight)
             else:
                 weight.copy_(theirs[name])
+    if system.model.encoder.chunks and not source.model.encoder.chunks:
+        drop_future_taps(system.model.encoder)
     return new_weights
 
 

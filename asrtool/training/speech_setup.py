@@ -84,6 +84,8 @@ def build_task(
         config.augment.specaugment,
         pin,
     )
+    if start and system.model.normalizer.running and not start.model.normalizer.running:
+        system.model.normalizer.fit(train_set.sample_features())
     if start and system.model.window:
         train_set = replace(train_set, pack=partial(pack, system=system))
     dev_set = Dataset(*select_examples(dev, source, system, limit, restyle), source)
