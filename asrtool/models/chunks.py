@@ -90,7 +90,7 @@ class ChunkedEncoder(Encoder):
 
 @torch.no_grad()
 def drop_future_taps(encoder: Encoder) -> None:
-    """Its causal convolutions have centred ones' weights. Each tap that remains goes back to its own frame."""
+    """For causal convolutions with centred ones' weights: each tap that stays keeps to its own frame."""
     for module in encoder.modules():
         if isinstance(module, TimeConv) and module.causal:
             ahead = module.kernel_size[0] // 2

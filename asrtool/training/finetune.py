@@ -155,8 +155,9 @@ def interpolate_with_source(system: System, config: ExperimentConfig) -> None:
     source = load_model(config.init, trust_code=True, need_head=False)  # it has been loaded once already
     ours, theirs = system.model.state_dict(), source.model.state_dict()
     fits = all(name in theirs and weight.shape == theirs[name].shape for name, weight in ours.items())
+    fits = fits and source.model.encoder.streams == system.model.encoder.streams
     if source.headless or source.tokenizer.pieces != system.tokenizer.pieces or not fits:
-        log.info("train.source_share is not applied, since the tokens or a head are not the source's")
+        log.info("train.source_share is not applied, since the tokens or a part are not the source's")
         return
     for name, weight in chain(system.model.named_parameters(), system.model.named_buffers()):
         if name in ours and weight.is_floating_point():
