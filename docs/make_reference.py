@@ -35,7 +35,7 @@ PUBLIC = {
         "asrtool.runtime.host": "tune_process",
     },
     "Checks for a part of your own": {
-        "asrtool.models.laws": "check_encoder check_export check_decoder check_attention"
+        "asrtool.models.laws": "check_encoder check_export check_streaming check_decoder check_attention"
     },
 }
 
@@ -50,7 +50,8 @@ def comment(cls, key):
     return ""
 
 
-def config_section(cls, path):
+def config_sections(cls, path):
+    """The section of a config, and then those inside it. One that several kinds share comes once."""
     kinds = get_args(cls.model_fields["kind"].annotation) if "kind" in cls.model_fields else ()
     title = f"`{path}`" if path else "The top level"
     lines = [f"## {title}{': ' if kinds else ''}{', '.join(kinds)}\n"]
@@ -60,7 +61,8 @@ def config_section(cls, path):
     for key, field in cls.model_fields.items():
         members = get_args(field.annotation) or (field.annotation,)
         sections = [member for member in members if isinstance(member, type) and issubclass(member, Config)]
-        inner += [config_section(section, f"{path}.{key}".lstrip(".")) for section in sections]
+        for section in sections:
+            inner += config_sections(section, f"{path}.{key}".lstrip("."))
         if field.is_required():
             default = "required"
         elif isinstance(field.default, Config):
@@ -72,7 +74,7 @@ def config_section(cls, path):
             rows.append(f"| `{key}` | {default} | {'; '.join(filter(None, [choices, comment(cls, key)]))} |")
     if rows:
         lines += ["| Key | Default | |", "|---|---|---|", *rows, ""]
-    return "\n".join(lines + inner)
+    return list(dict.fromkeys(["\n".join(lines), *inner]))
 
 
 def command_section(command, name):
@@ -125,7 +127,7 @@ def pages():
     )
     return {
         "config.md": "\n".join(
-            ["# Config reference\n", kinds + NOTICE, config_section(ExperimentConfig, "")]
+            ["# Config reference\n", kinds + NOTICE, *config_sections(ExperimentConfig, "")]
         ),
         "commands.md": "\n".join(
             ["# Command reference\n", NOTICE, command_section(typer.main.get_command(app), "asrtool")]
