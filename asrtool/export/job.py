@@ -57,6 +57,8 @@ def _left_behind(system: System, path: Path) -> Iterator[str]:
     yield from (HEADS[name] for name in others)
     if (path / OWN_LM).is_file():
         yield f"the language model, {OWN_LM}"
+    if system.config.decode.prompt:
+        yield "the text of decode.prompt"
     if kept != "decoder" and system.config.decode.search != "greedy":
         yield "the beam search, so expect the text of `asrtool decode --search greedy`"
 

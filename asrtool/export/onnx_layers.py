@@ -1,6 +1,6 @@
 """Layers that stand for ONNX's own operators while a graph is traced. They cannot be run in torch."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,9 @@ class OnnxRnn(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, None]:
         """[B, T, D] -> [B, T, dim]"""
-        settings = {"hidden_size": self.dim} | ({"linear_before_reset": 1} if self.operator == "GRU" else {})
+        settings: dict[str, Any] = {"hidden_size": self.dim}
+        if self.operator == "GRU":
+            settings["linear_before_reset"] = 1
         shape = (x.size(1), 1, x.size(0), self.dim)
         y = symbolic(self.operator, (x.transpose(0, 1), *self.weights), settings, dtype=x.dtype, shape=shape)
         return y[:, 0].transpose(0, 1), None
@@ -56,7 +58,8 @@ class OnnxInt8Linear(Int8Linear):
         product = symbolic("MatMulInteger", inputs, dtype=torch.int32, shape=shape)
         return product.float() * self.step * peaks + self.bias
 
-    forward = multiply
+    def forward(self, x: Tensor) -> Tensor:
+        return self.multiply(x)  # it takes any leading axes, which saves the graph two reshapes
 
 
 def replace_linears(encoder: nn.Module) -> None:

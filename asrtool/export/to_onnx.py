@@ -1,6 +1,7 @@
 """A CTC or transducer model as ONNX graphs, with onnx-asr's names for their files, inputs and outputs."""
 
 import json
+import logging
 import re
 import shlex
 import shutil
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from asrtool.checkpoints.model_dir import System
 from asrtool.config import Settings
-from asrtool.errors import UserError
+from asrtool.errors import UserError, is_out_of_memory
 from asrtool.export import transcribe
 from asrtool.export.check import audio_features, forced_tokens
 from asrtool.export.graphs import EncoderGraph, JointGraph
@@ -26,6 +27,8 @@ from asrtool.inference.segmenting import EDGE_FRAMES, Segmenter
 from asrtool.lm.token_texts import token_texts
 from asrtool.tensors import pad
 from asrtool.text.tokens import WORD_START, Tokenizer
+
+log = logging.getLogger(__name__)
 
 SCRIPT = "transcribe.py"
 # A graph's weights lie beside it when they are too large for its own file.
@@ -63,6 +66,7 @@ def write(system: System, folder: Path, precision: str) -> None:
     (folder / VOCABULARY).write_text(vocabulary_lines(system.tokenizer), "utf-8")
     if takes_samples:
         shutil.copyfile(transcribe.__file__, folder / SCRIPT)
+    log.info("tracing the model, which takes some seconds for each of its layers")
     replace_rnns(model)
     if precision == "int8":
         replace_linears(model.encoder)
@@ -115,27 +119,37 @@ def _save(graph: EncoderGraph | JointGraph, path: Path) -> None:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0][:300]
-        raise UserError(
-            f"torch cannot turn this model into a graph ({cause}); a part of your own must pass "
-            "`asrtool.models.laws.check_export`, and use only operators that ONNX has"
-        ) from None
+        raise _unsuited("torch cannot turn it into a graph", error.__cause__ or error) from None
     assert program
     ClearMetadataAndDocStringPass()(program.model)  # its stack traces have this machine's paths
     program.save(path)
+
+
+def _unsuited(problem: str, cause: BaseException) -> UserError:
+    first_line = str(cause).strip().partition("\n")[0]
+    return UserError(
+        f"{problem} ({first_line[:300]}); a part of your own must pass "
+        "`asrtool.models.laws.check_export`, and use only operators that ONNX has"
+    )
 
 
 def score_clips(system: System, folder: Path, clips: Sequence[Tensor]) -> list[Tensor]:
     """As `check.score_clips`, but from the files in `folder`, and in one batch."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    exported = Transcriber(folder, options)
+    options.log_severity_level = 4  # its errors are raised too
     if not _suits_onnx_asr(system):
         signal, lengths = pad(clips)
     else:
         frames, lengths = pad([compute_features(clip, audio_features(system)) for clip in clips])
         signal = frames.mT
-    rows = exported.encode(signal.numpy(), lengths.numpy())
+    try:
+        exported = Transcriber(folder, options)
+        rows = exported.encode(signal.numpy(), lengths.numpy())
+    except Exception as error:  # the library's errors share no narrower base
+        if is_out_of_memory(error):
+            raise
+        raise _unsuited("ONNX Runtime cannot run its graph", error) from None
     if not (head := system.model.transducer):
         return list(map(torch.from_numpy, rows))
     size, scores = head.vocabulary.size, []

@@ -57,6 +57,8 @@ def usage(system: System, out: Path) -> str:
     prompt = system.model.decoder.prompt if system.model.decoder else None
     if prompt and prompt.timestamps is None:
         return f"{loading}\nit has learnt to write no timestamps: give faster-whisper without_timestamps=True"
+    if system.config.tokens.kind == "grapheme":
+        return f"{loading}\nit writes Hangul as jamo: join them with unicodedata.normalize('NFC', text)"
     return loading
 
 

@@ -109,7 +109,12 @@ def parakeet_files(system: System) -> Files:
         "blank_token": system.tokenizer.pieces[vocabulary.blank],
         "decoder_type": head.lower(),
     }
-    files = {CONFIG: source, FRONT: front, PROCESSOR: processor, TOKENIZER: _parakeet_tokenizer(system)}
+    files: Files = {
+        CONFIG: source,
+        FRONT: front,
+        PROCESSOR: processor,
+        TOKENIZER: _parakeet_tokenizer(system),
+    }
     if transducer := model.transducer:
         source |= {
             "blank_token_id": vocabulary.blank,
