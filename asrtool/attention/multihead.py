@@ -120,7 +120,8 @@ class ChunkedSelfAttention(MultiHeadAttention):
         count = (frames + size - 1) // size  # of chunks in a row
         chunks, within = torch.arange(batch * count, device=x.device), torch.arange(size, device=x.device)
         # Indices make the chunks, [B * count, C], since `torch.export` fixes the length of what is reshaped.
-        rows, places = chunks[:, None] // count, chunks[:, None] % count * size + within
+        rows = chunks[:, None] // count
+        places = (chunks[:, None] - rows * count) * size + within  # ONNX's exporter has no `% count`
         sources = rows, places.clamp(max=frames - 1)
         real = mask[sources] & (places < frames)
 
