@@ -14,6 +14,7 @@ train:
   clip: 1
   select_by: dev_error
   average: 1
+  source_share: 0.5
   attention_plots: 0
 by_corpus:
   hours > 2: {train.batch_seconds: 120}
