@@ -24,9 +24,8 @@ from asrtool.training.checkpoints import Record
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Example
 from asrtool.training.decoding_files import DecodingFiles, decoding_files, lm_sources
-from asrtool.training.finetune import interpolate_with_source, load_experiment
+from asrtool.training.finetune import load_experiment, merge_with_source
 from asrtool.training.fit import Callback, fit
-from asrtool.training.lora import merge_lora
 from asrtool.training.ranks import joined
 from asrtool.training.speech import SpeechTask
 from asrtool.training.speech_setup import build_task
@@ -89,8 +88,7 @@ def train(
         if inherited and ranks.leads:
             baseline = Baseline.measure(task.config, DevScorer(dev_dir, reading, task.rules, place))
         history = fit(task, callbacks)
-        merge_lora(task.model)
-        interpolate_with_source(task.system, task.config)
+        merge_with_source(task.model, task.config)
         result = TrainResult(model.path, task.evaluate(ranks.share(task.dev_batches())), history)
         if ranks.leads:
             _save_model(task, inherited, model)

@@ -23,6 +23,7 @@ from asrtool.models.prompt import PromptConfig
 from asrtool.text.tokens import Tokenizer, build_tokenizer
 from asrtool.training.by_corpus import choose_overrides, measure
 from asrtool.training.config import ExperimentConfig
+from asrtool.training.lora import merge_lora
 from asrtool.training.optimizers import matching_weights
 
 log = logging.getLogger(__name__)
@@ -71,10 +72,12 @@ def load_experiment(
                 "features and encoder, so leave those out of the config"
             )
     if STREAMING in differences(inherited, config.settings()) and source:  # which would not stream
-        config = config.model_copy(
-            update={"train": config.train.model_copy(update={"must_beat_source": False})}
-        )
+        config = _with_training(config, must_beat_source=False, source_share=0)
     return config, source
+
+
+def _with_training(config: E, **changes: object) -> E:
+    return config.model_copy(update={"train": config.train.model_copy(update=changes)})
 
 
 def choose_tokens(
@@ -144,24 +147,28 @@ def copy_weights(source: System, system: System) -> set[str]:
     return new_weights
 
 
+def settle_source_share(config: ExperimentConfig, new_weights: set[str]) -> ExperimentConfig:
+    """New weights have learnt to suit the tuned ones, so then nothing may move back towards the source."""
+    if not (new_weights and config.train.source_share):
+        return config
+    log.info("train.source_share is not applied, since the tokens or a head are not the source's")
+    return _with_training(config, source_share=0)
+
+
 @torch.no_grad()
-def interpolate_with_source(system: System, config: ExperimentConfig) -> None:
-    """Move the tuned weights `train.source_share` of the way back (WiSE-FT, Wortsman et al. 2022).
+def merge_with_source(model: Model, config: ExperimentConfig) -> None:
+    """Leave a plain model, `train.source_share` of the way back to its source (Wortsman et al. 2022).
 
     On that line, what was forgotten comes back sooner than what was learnt is lost.
     """
-    if not (config.init and config.train.source_share):
-        return
-    source = load_model(config.init, trust_code=True, need_head=False)  # it has been loaded once already
-    ours, theirs = system.model.state_dict(), source.model.state_dict()
-    fits = all(name in theirs and weight.shape == theirs[name].shape for name, weight in ours.items())
-    fits = fits and source.model.encoder.streams == system.model.encoder.streams
-    if source.headless or source.tokenizer.pieces != system.tokenizer.pieces or not fits:
-        log.info("train.source_share is not applied, since the tokens or a part are not the source's")
-        return
-    for name, weight in chain(system.model.named_parameters(), system.model.named_buffers()):
-        if name in ours and weight.is_floating_point():
-            weight.lerp_(theirs[name].to(weight), config.train.source_share)
+    share = config.train.source_share
+    if config.train.lora:  # it holds the source's weights, so a large model is not in memory twice
+        merge_lora(model, 1 - share)
+    elif config.init and share:
+        theirs = load_model(config.init, trust_code=True).model.state_dict()  # it was trusted at the start
+        for name, weight in chain(model.named_parameters(), model.named_buffers()):
+            if name in theirs and weight.is_floating_point():
+                weight.lerp_(theirs[name].to(weight), share)
 
 
 def freeze(model: Model, patterns: Sequence[str]) -> None:

@@ -30,8 +30,8 @@ class LoraLinear(nn.Module):
         return self.base(x) + F.linear(self.scale * F.linear(x, self.down), self.up)
 
     @torch.no_grad()
-    def merged(self) -> nn.Linear:
-        self.base.weight.addmm_(self.up, self.down, alpha=self.scale)
+    def merged(self, share: float) -> nn.Linear:
+        self.base.weight.addmm_(self.up, self.down, alpha=share * self.scale)
         return self.base
 
 
@@ -63,8 +63,8 @@ def digest_frozen(model: nn.Module) -> str:
     return f"{crc:08x}"
 
 
-def merge_lora(model: nn.Module) -> None:
-    """Leave a plain model that computes the same."""
+def merge_lora(model: nn.Module, share: float = 1) -> None:
+    """Leave a plain model with this share of each product. With all of it, the model computes the same."""
     for name, module in list(model.named_modules()):
         if isinstance(module, LoraLinear):
-            model.set_submodule(name, module.merged())
+            model.set_submodule(name, module.merged(share))

@@ -22,7 +22,7 @@ from asrtool.outputs import OutputFolder
 from asrtool.search.decoding import search_weights
 from asrtool.training.config import ExperimentConfig
 from asrtool.training.dataset import Dataset, select_examples
-from asrtool.training.finetune import choose_tokens, copy_weights, freeze
+from asrtool.training.finetune import choose_tokens, copy_weights, freeze, settle_source_share
 from asrtool.training.lora import add_lora
 from asrtool.training.packing import pack
 from asrtool.training.ranks import ALONE, Ranks
@@ -66,6 +66,7 @@ def build_task(
             "augment.splice needs a CTC or transducer head to find the words; add --set augment.splice=null"
         )
     new_weights = copy_weights(start, system) if start else set()
+    config = settle_source_share(config, new_weights)
     if system.model.speller:
         system.model.speller.learn_spellings(tokenizer)
     freeze(system.model, config.train.freeze)

@@ -82,13 +82,15 @@ def test_the_source_that_is_kept_has_its_own_files_and_the_tuned_model_is_not_lo
     assert (tmp_path / "model/lm.arpa").exists()
 
 
-def test_the_source_takes_its_share_of_the_weights_without_training_again(small_corpus, small_run, tmp_path):
+@pytest.mark.parametrize("lora", ["null", "{rank: 2}"])
+def test_the_source_takes_its_share_without_training_again(lora, small_corpus, small_run, tmp_path):
     def weights(share):
         settings = ["train.epochs=1", "train.must_beat_source=false", f"train.source_share={share}"]
+        settings += [f"train.lora={lora}"]
         return load_system(small_corpus.fit(tmp_path, *settings, init=small_run / "model")).model.state_dict()
 
     source, tuned, mixed = load_system(small_run / "model").model.state_dict(), weights(0), weights(0.25)
-    assert not tuned["ctc.classifier.bias"].allclose(source["ctc.classifier.bias"])
+    assert any(not tuned[name].allclose(source[name], atol=1e-3) for name in source if "blocks" in name)
     for name, weight in mixed.items():
         if weight.is_floating_point():
             torch.testing.assert_close(weight, 0.25 * source[name] + 0.75 * tuned[name])

@@ -11,7 +11,8 @@ train:
   clip: 1
   select_by: dev_error
   average: 1
+  source_share: 0.5
 by_corpus:
-  hours > 2: {train.accumulate: 4}
+  hours > 2: {train.accumulate: 4, train.source_share: 0.2}
   # Enough to train the weights themselves. Batch norms keep their statistics.
   hours > 20: {train.lora: null, train.freeze: [subsampler, "*.inner.norm"], train.optimizer.lr: 2.0e-5}

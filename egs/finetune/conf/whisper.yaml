@@ -17,6 +17,6 @@ train:
   source_share: 0.5
   attention_plots: 0
 by_corpus:
-  hours > 2: {train.batch_seconds: 120}
+  hours > 2: {train.batch_seconds: 120, train.source_share: 0.2}
   hours > 20: {train.lora: null, train.freeze: [decoder.embedding], train.optimizer.lr: 3.0e-5}
   characters > 150: {train.dev_unit: char} # Chinese, Japanese or Korean
