@@ -66,7 +66,7 @@ def export(source, folder):
         state = torch.zeros(2, config["num_decoder_layers"], 1, config["decoder_hidden_size"])
         graphs["predictor"] = predict, {"token": torch.tensor([[0]]), "hidden": state[0], "cell": state[1]}
         graphs["joint"] = lambda *pair: model.joint(*pair), {"label": state[0, :1], "frame": state[1, :1]}
-    for name, (function, inputs) in graphs.items():
+    for name, (function, inputs) in reversed(graphs.items()):
         with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
             arguments = Graph(function, model).eval(), tuple(inputs.values()), f"{scratch}/fp32.onnx"
             axes = {"features": {1: "frames"}} if name == "encoder" else None

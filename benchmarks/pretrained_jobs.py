@@ -43,18 +43,22 @@ def faster_whisper_texts(folder: str, device: str, mode: str, *paths: str) -> di
     """A worker for each core, and no times, voice detection or fallback, which would all add work."""
     sys.modules["torch"] = sys.modules["transformers"] = None  # CTranslate2 imports them if it can
     import numpy as np
-    from faster_whisper import BatchedInferencePipeline, WhisperModel, decode_audio
+    import soundfile
+    from faster_whisper import BatchedInferencePipeline, WhisperModel
+
+    def read(path: str) -> np.ndarray:
+        return soundfile.read(path, dtype="float32")[0]  # its own reader needs an older PyAV
 
     workers = count_cores() if device == "cpu" else 1
     model = WhisperModel(folder, device, compute_type="int8", cpu_threads=1, num_workers=workers)
     options = {"language": "en", "beam_size": BEAM, "without_timestamps": True, "temperature": 0}
 
     def single(path: str) -> dict[str, str]:
-        return {path: " ".join(part.text for part in model.transcribe(path, **options)[0])}
+        return {path: " ".join(part.text for part in model.transcribe(read(path), **options)[0])}
 
     def batched(share: Sequence[str]) -> dict[str, str]:
         """It batches the clips of one recording, so the files are joined."""
-        audio = [decode_audio(path) for path in share]
+        audio = [read(path) for path in share]
         edges = np.cumsum([0, *map(len, audio)]) / 16000
         clips = [{"start": start, "end": end} for start, end in pairwise(edges)]
         parts, _ = BatchedInferencePipeline(model).transcribe(

@@ -40,7 +40,7 @@ def _rotate(rows: Tensor, rotation: Tensor) -> Tensor:
 
 def _peaks(rows: Tensor) -> Tensor:
     """[N, I] -> [N, 1]"""
-    return rows.abs().amax(1, keepdim=True).clamp_(min=1e-20)
+    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-20)
 
 
 class Int8Linear(nn.Module):
