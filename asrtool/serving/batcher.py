@@ -12,7 +12,8 @@ from asrtool.inference.engine import Engine, Result
 from asrtool.inference.segmenting import Cut
 
 ROUND_SECONDS = 2.0  # a round is filled up with more pieces of long requests while it takes less than this
-GATHER_SECONDS = 0.25  # a round waits at most so long for the requests that are being read
+# A round waits for the requests that are being read: at most as long as the last one took, within these.
+GATHER_SECONDS = (0.25, 2.0)
 
 
 class Work(NamedTuple):
@@ -30,6 +31,7 @@ class Batcher:
         self._changed = threading.Condition()
         self._closed = False
         self._speed = 0.0  # seconds of audio a second, in the last round
+        self._patience = GATHER_SECONDS[0]
         self._thread = threading.Thread(target=self._run, name="batcher")
         self._thread.start()
 
@@ -75,7 +77,7 @@ class Batcher:
             self._changed.wait_for(lambda: self._requests or self._closed)
             now = ready = time.monotonic()
             # A long file, which is still being read after that time, holds up no later round.
-            while self._coming and (left := min(ready, self._coming[-1]) + GATHER_SECONDS - now) > 0:
+            while self._coming and (left := min(ready, self._coming[-1]) + self._patience - now) > 0:
                 self._changed.wait(left)
                 now = time.monotonic()
             return bool(self._requests)
@@ -103,7 +105,8 @@ class Batcher:
                 else:
                     for cut, result in zip(batch, results, strict=True):
                         futures[cut].set_result(result)
-        self._speed = _seconds(works) / (time.perf_counter() - started)
+        took, (least, most) = time.perf_counter() - started, GATHER_SECONDS
+        self._speed, self._patience = _seconds(works) / took, min(max(took, least), most)
 
 
 def _seconds(works: Sequence[Work]) -> float:

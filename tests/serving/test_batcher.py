@@ -77,7 +77,7 @@ def test_a_fault_of_our_own_does_not_stop_it(batcher):
 
 
 def test_a_round_waits_for_a_request_that_is_being_read(batcher, monkeypatch):
-    monkeypatch.setattr("asrtool.serving.batcher.GATHER_SECONDS", 60)
+    monkeypatch.setattr(batcher, "_patience", 60)
     (engine := Engine()).go.set()
     with batcher.expecting():
         batcher.submit(engine, [Cut("a")])
