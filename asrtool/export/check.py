@@ -15,8 +15,9 @@ from asrtool.tensors import Padded
 
 CLIP_SECONDS = (4.31, 0.93, 2.17)  # a batch of these has padding, and no length that was traced
 DECODER_STEPS = 12
-# Of the spread of the source's log-probabilities over time. Rounding in fp32 is about 1e-5 of it.
-MOST_ERROR = {"fp32": 0.005, "int8": 0.25}
+# Of the spread of the source's log-probabilities over time. fp32 rounds by about 1e-5 of it, int8 by 0.02 to
+# 0.26 in the models tried, and scores that have nothing to do with the audio are off by 1 or more.
+MOST_ERROR = {"fp32": 0.005, "int8": 0.5}
 LEAST_SPREAD = 0.01
 
 
