@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from asrtool.attention.multihead import RelativeSelfAttention
+from asrtool.models.encoder import Encoder
 from asrtool.models.model import Model
 from asrtool.models.subsamplers import Subsampler
 from asrtool.models.transformer import TransformerDecoder
@@ -16,6 +17,7 @@ from asrtool.runtime.int8 import Avx2Conv, Avx2Linear, Int8Linear, Quantized
 from asrtool.runtime.packing import remove_padding
 
 LEAST_WEIGHTS = 2**17  # of a layer; in a smaller one, rounding the inputs takes what the product saves
+STEPPING_FACTOR = 4  # a layer that gets a few rows at a time needs so many times as many
 LARGE_CLASSIFIER = 2**22  # a smaller CTC head takes little time, and its errors reach the scores directly
 MOST_DISTANCES = 1024  # rows that each layer keeps
 TIED_CLASSIFIER = "decoder.classifier"
@@ -28,24 +30,25 @@ class Quantization(NamedTuple):
 
 def large_layers(part: nn.Module) -> dict[str, int]:
     """How many weights each linear layer has that gains by int8."""
+    takes_steps = isinstance(part, TransformerDecoder) or (isinstance(part, Encoder) and part.streams)
+    least = LEAST_WEIGHTS * (STEPPING_FACTOR if takes_steps else 1)
     sizes = {name: layer.weight.numel() for name, layer in part.named_modules() if type(layer) is nn.Linear}
-    return {name: size for name, size in sizes.items() if size >= LEAST_WEIGHTS}
+    return {name: size for name, size in sizes.items() if size >= least}
 
 
 def quantize_layers(model: Model, quantization: Quantization) -> Iterator[tuple[str, Quantized]]:
     """Each layer that gains by int8, by name. They come one at a time, so that each can free its weights."""
     (kernel, dtype), decoder = quantization, model.decoder
-    parts = ["encoder."]
+    parts = ["encoder"]
     if kernel.suits_few_rows and model.ctc and model.ctc.classifier.weight.numel() >= LARGE_CLASSIFIER:
-        parts.append("ctc.")
+        parts.append("ctc")
     if kernel.suits_few_rows and isinstance(decoder, TransformerDecoder):
-        parts.append("decoder.")
-        if decoder.classifier is None and decoder.embedding.weight.numel() >= LEAST_WEIGHTS:
+        parts.append("decoder")
+        if decoder.classifier is None and decoder.embedding.weight.numel() >= LEAST_WEIGHTS * STEPPING_FACTOR:
             yield TIED_CLASSIFIER, kernel.quantize(decoder.embedding.weight, None, dtype)
-    for name in large_layers(model):
-        if name.startswith(tuple(parts)):
-            layer = cast(nn.Linear, model.get_submodule(name))
-            yield name, kernel.quantize(layer.weight, layer.bias, dtype)
+    for name in [f"{part}.{name}" for part in parts for name in large_layers(model.get_submodule(part))]:
+        layer = cast(nn.Linear, model.get_submodule(name))
+        yield name, kernel.quantize(layer.weight, layer.bias, dtype)
     # A stream has no whole utterance to take a scale from.
     if kernel is Avx2Linear and isinstance(model.subsampler, Subsampler) and model.encoder.chunks is None:
         for index, (before, stage) in enumerate(pairwise(model.subsampler.stages), 1):
