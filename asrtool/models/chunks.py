@@ -8,13 +8,13 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
 from asrtool.attention.cache import Cache, Cached
 from asrtool.attention.multihead import mask_bias
 from asrtool.config import Config, Fraction
 from asrtool.models.encoder import Encoder
-from asrtool.models.layers import TimeConv
+from asrtool.models.layers import Blocks, TimeConv
 from asrtool.tensors import Padded
 
 
@@ -37,10 +37,16 @@ class ChunkedEncoder(Encoder):
     Its `Cached` layers must run in the order in which they are registered.
     """
 
+    blocks: Blocks
+
     def __init__(self, dim: int, streaming: StreamingConfig | None) -> None:
         super().__init__(dim)
         self.streaming, self.streams = streaming, streaming is not None
         self.chunks = streaming.chunks if streaming else None
+
+    @property
+    def middle_block(self) -> nn.Module:
+        return self.blocks[len(self.blocks) // 2]
 
     def encode(self, frames: Padded, bias: Tensor | None, past: Cache | None, seen: Tensor | None) -> Tensor:
         """[B, T, dim]. `bias` says what each frame may attend to. A step has the `past` of `seen` frames."""

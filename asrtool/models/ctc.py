@@ -1,4 +1,4 @@
-"""The CTC head, and a second one that spells."""
+"""The CTC head, and two more for training, over letters and over phones."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from asrtool.config import Config
 from asrtool.models.head import Head
 from asrtool.tensors import Padded, pad
+from asrtool.text.pronunciations import Pronunciations, pronounce
 from asrtool.text.tokens import Tokenizer, Vocabulary
 
 LETTERS = 127  # classes for code points: enough to keep the letters of any one alphabet apart
+UNKNOWN_WORD = 1  # the class after the blank, for a word that the lexicon lacks
 
 
 class CtcConfig(Config):
@@ -67,3 +69,27 @@ class SpellingHead(Head):
         log_probs = self.output(encoded.values).log_softmax(-1, dtype=torch.float32).transpose(0, 1)
         counts = real.sum((1, 2)).cpu()
         return F.ctc_loss(log_probs, letters[real], encoded.lengths, counts, 0, "none", zero_infinity=True)
+
+
+class PhoneHead(Head):
+    """CTC over phones, for training alone. It shows which sounds are alike, whatever their spelling."""
+
+    def __init__(
+        self, dim: int, tokenizer: Tokenizer, lexicon: Pronunciations, phones: Sequence[str], weight: float
+    ) -> None:
+        super().__init__()
+        self.tokenizer, self.lexicon, self.weight = tokenizer, lexicon, weight
+        self.classes = {phone: number for number, phone in enumerate(phones, UNKNOWN_WORD + 1)}
+        self.output = nn.Linear(dim, UNKNOWN_WORD + 1 + len(phones))
+
+    def labels(self, tokens: Sequence[int]) -> list[int]:
+        words = pronounce(self.tokenizer.decode(tokens), self.lexicon)
+        return [self.classes.get(phone, UNKNOWN_WORD) for phones in words for phone in phones or [""]]
+
+    def loss(self, encoded: Padded, targets: Padded) -> Tensor:
+        """[B]. A transcript with more phones than frames counts for nothing here."""
+        rows = zip(targets.values.tolist(), targets.lengths.tolist(), strict=True)
+        labels = pad([torch.tensor(self.labels(row[:length]), dtype=torch.long) for row, length in rows])
+        log_probs = self.output(encoded.values).log_softmax(-1, dtype=torch.float32).transpose(0, 1)
+        values = labels.values.to(log_probs.device)
+        return F.ctc_loss(log_probs, values, encoded.lengths, labels.lengths, 0, "none", zero_infinity=True)

@@ -27,6 +27,11 @@ class Encoder(nn.Module):
         super().__init__()
         self.dim, self.stride = dim, stride
 
+    @property
+    def middle_block(self) -> nn.Module | None:
+        """The block halfway up, if it gives a tensor of the output's shape."""
+        return None
+
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """[B] -> [B], about lengths / stride, unless there is a window."""
         return (lengths + self.stride - 1) // self.stride

@@ -12,7 +12,7 @@ from asrtool.config import Config, PluginConfig
 from asrtool.errors import UserError
 from asrtool.features.normalize import Normalization, Normalizer
 from asrtool.models.conformer import ConformerConfig, EBranchformerConfig
-from asrtool.models.ctc import CtcConfig, CtcHead, SpellingHead, frames_needed
+from asrtool.models.ctc import CtcConfig, CtcHead, PhoneHead, SpellingHead, frames_needed
 from asrtool.models.decoder import Decoder, PluginDecoderConfig
 from asrtool.models.encoder import Encoder
 from asrtool.models.granite import GraniteConfig
@@ -79,6 +79,7 @@ class Model(nn.Module):
         self.speller = SpellingHead(dim) if config.ctc and config.ctc.spelling else None
         self.decoder = build_part(config.decoder, Decoder, dim, vocabulary) if config.decoder else None
         self.transducer = TransducerHead(config.transducer, dim, vocabulary) if config.transducer else None
+        self.phones: PhoneHead | None = None  # training may add it, for as long as it lasts
         for module in self.modules():
             if isinstance(module, nn.LayerNorm):
                 module.eps = config.norm_eps
@@ -153,4 +154,11 @@ class Model(nn.Module):
     def forward(
         self, features: Padded, targets: Padded, augment: Callable[[Padded], Padded] | None = None
     ) -> dict[str, Tensor]:
-        return self.losses(self.encode(features, augment), targets)
+        if not (self.phones and (block := self.encoder.middle_block)):
+            return self.losses(self.encode(features, augment), targets)
+        middle: list[Tensor] = []
+        with block.register_forward_hook(lambda _block, _inputs, output: middle.append(output)):
+            encoded = self.encode(features, augment)
+        sums = self.losses(encoded, targets)
+        phones = self.phones.loss(Padded(middle[0], encoded.lengths), targets).sum()
+        return sums | {"loss": sums["loss"] + self.phones.weight * phones, "phones": phones}

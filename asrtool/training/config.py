@@ -20,6 +20,7 @@ from asrtool.lm.build import NgramConfig
 from asrtool.models.model import ModelConfig
 from asrtool.training.lora import LoraConfig
 from asrtool.training.optimizers import OptimizerConfig
+from asrtool.training.phones import PhonesConfig
 from asrtool.training.schedules import DecayConfig, ScheduleConfig
 
 
@@ -32,6 +33,7 @@ class TrainConfig(Config):
     optimizer: OptimizerConfig = OptimizerConfig()
     schedule: ScheduleConfig = DecayConfig()
     clip: PositiveFloat = 5  # the gradient's greatest norm
+    phones: PhonesConfig | None = None  # a further loss, over the phones of a pronouncing lexicon
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     activation_checkpointing: bool = False
     cuda_graphs: bool = False  # on a GPU, replay the encoder's and the decoder's passes

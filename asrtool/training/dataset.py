@@ -132,13 +132,13 @@ class Dataset:
         """One of the ids, lengths and text; and one each of the audio and the features, if all are there."""
         lines = (f"{x.utterance.id} {x.frames} {x.utterance.text}" for x in self.examples)
         of_sound = {
-            f"{name} {kind}": _digest_lines(column) if column and all(column) else None
+            f"{name} {kind}": digest_lines(column) if column and all(column) else None
             for kind, column in self.digests.items()
         }
-        return {name: _digest_lines(lines), **of_sound}
+        return {name: digest_lines(lines), **of_sound}
 
 
-def _digest_lines(lines: Iterable[str | None]) -> str:
+def digest_lines(lines: Iterable[str | None]) -> str:
     return hashlib.sha256("".join(f"{line}\n" for line in lines).encode()).hexdigest()
 
 

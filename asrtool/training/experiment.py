@@ -88,6 +88,7 @@ def train(
         if inherited and ranks.leads:
             baseline = Baseline.measure(task.config, DevScorer(dev_dir, reading, task.rules, place))
         history = fit(task, callbacks)
+        task.model.phones = None
         merge_with_source(task.model, task.config)
         result = TrainResult(model.path, task.evaluate(ranks.share(task.dev_batches())), history)
         if ranks.leads:

@@ -41,6 +41,7 @@ SPEECH_KEYS = (
     "freeze",
     "new_tokens",
     "lora",
+    "phones",
     "source_share",
     "must_beat_source",
 )

@@ -11,8 +11,8 @@ from torch.optim import Optimizer
 
 from asrtool.config import Config
 from asrtool.errors import UserError, name_some
+from asrtool.models.ctc import PhoneHead, SpellingHead
 from asrtool.models.head import token_weights
-from asrtool.models.model import Model
 from asrtool.runtime.device import choose_dtype
 
 # L-BFGS needs the loss again within a step, and SparseAdam needs sparse gradients.
@@ -87,13 +87,13 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 
 def _hidden_matrices(model: nn.Module) -> set[str]:
-    """Tables over the tokens or letters, and filters of a single channel, do better under AdamW."""
-    speller = model.speller if isinstance(model, Model) else None
-    letters = set(speller.parameters() if speller else ())
+    """Tables over the tokens, letters or phones, and filters of a single channel, do better under AdamW."""
+    heads = (module for module in model.modules() if isinstance(module, SpellingHead | PhoneHead))
+    sounds = {weight for head in heads for weight in head.parameters()}
     matrices = {
         name
         for name, weight in model.named_parameters()
-        if weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and weight not in letters
+        if weight.dim() > 1 and min(weight.shape[:2]) >= THINNEST_MATRIX and weight not in sounds
     }
     return matrices - token_weights(model)
 

@@ -18,7 +18,7 @@ from asrtool.search.options import DecodeConfig
 from asrtool.tensors import Padded
 from asrtool.training.checkpoints import Fingerprints, Progress, Record
 from asrtool.training.config import ExperimentConfig
-from asrtool.training.dataset import Dataset, SpeechBatch, report_dropped
+from asrtool.training.dataset import Dataset, SpeechBatch, digest_lines, report_dropped
 from asrtool.training.lora import digest_frozen
 from asrtool.training.ranks import ALONE, Ranks
 from asrtool.training.splicing import Splicer, Stretches, choose_join, cut_at_words, is_time_to_cut
@@ -51,6 +51,8 @@ class SpeechTask(Task):
 
     def fingerprints(self) -> Fingerprints:
         data = self.whole_set.fingerprints("training") | self.dev_set.fingerprints("dev")
+        if self.model.phones:
+            data["lexicon"] = digest_lines(map(str, sorted(self.model.phones.lexicon.items())))
         # A LoRA checkpoint is of use only with the weights that it adapts.
         return data | {"source model": digest_frozen(self.model)} if self.config.train.lora else data
 

@@ -25,6 +25,7 @@ from asrtool.training.dataset import Dataset, select_examples
 from asrtool.training.finetune import choose_tokens, copy_weights, freeze, settle_source_share
 from asrtool.training.lora import add_lora
 from asrtool.training.packing import pack
+from asrtool.training.phones import add_phone_head
 from asrtool.training.ranks import ALONE, Ranks
 from asrtool.training.restyling import Restyler
 from asrtool.training.speech import SpeechTask
@@ -72,6 +73,8 @@ def build_task(
     freeze(system.model, config.train.freeze)
     if config.train.lora:
         add_lora(system.model, config.train.lora, new_weights)
+    if config.train.phones:
+        add_phone_head(system, config.train.phones, texts)
 
     source, noise = FeatureSource(config.features, options), None
     if config.augment.noise:
