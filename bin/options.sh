@@ -10,6 +10,7 @@ config=$recipe_dir/conf/conformer.yaml
 prep_kind=$recipe
 prep_options=()
 feats_options=()
+extra=               # an extra for a clone to install, whose module has the same name
 default_corpus=      # a corpus that comes with the recipe
 corpus_url=          # a .tar.gz, downloaded when there is no other corpus
 train_sets=(train)   # those that the corpus has are joined

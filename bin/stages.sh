@@ -227,7 +227,11 @@ run_recipe() {
   configure
   local name=${config##*/} started
   exp=$work/exp/${tag:-${name%.*}}
-  use_environment . asrtool
+  if [ -n "$extra" ] && [ -f "$root/asrtool/__init__.py" ]; then
+    use_environment ".[$extra]" asrtool "$extra"
+  else
+    use_environment . asrtool
+  fi
   mkdir -p "$work/log"
   remember_corpus
   say "Recipe $recipe with $config"

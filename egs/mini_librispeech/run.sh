@@ -2,6 +2,7 @@
 # Mini LibriSpeech: five hours of read English, learnt from scratch and decoded with a word language model.
 source "$(dirname "$0")/../../bin/stages.sh"
 
+extra=cmudict
 prep_kind=librispeech
 train_sets=(train-clean-5)
 dev_sets=(dev-tuning)

@@ -18,10 +18,11 @@ model:
   encoder: {kind: conformer, layers: 8, dim: 144, heads: 3, feed_forward: 288, kernel: 15, conv_norm: layer}
   ctc: {spelling: 0.3}
 train:
-  epochs: 15
+  epochs: 45 # 15 is the shorter setting
   batch_seconds: 60
   optimizer: {kind: muon, lr: 4e-3, weight_decay: 0.1}
   schedule: {kind: linear, warmup: 0.02}
+  phones: {lexicon: cmudict}
   select_by: last
   average: 1
 lm: {words: true, order: 4, min_counts: [1, 1, 1, 2]}

@@ -1,4 +1,4 @@
-# conformer.yaml, trained for live audio too: see docs/streaming.md.
+# conformer.yaml at its shorter setting, trained for live audio too: see docs/streaming.md.
 features: {kind: fbank, bins: 40}
 tokens: {kind: bpe, size: 200}
 augment:
@@ -30,6 +30,7 @@ train:
   batch_seconds: 60
   optimizer: {kind: muon, lr: 4e-3, weight_decay: 0.1}
   schedule: {kind: linear, warmup: 0.02}
+  phones: {lexicon: cmudict}
   select_by: last
   average: 1
 lm: {words: true, order: 4, min_counts: [1, 1, 1, 2]}
