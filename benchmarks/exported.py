@@ -2,7 +2,7 @@
 
 python benchmarks/exported.py RUNNER EXPORT AUDIO... > hyp    # then: asrtool score REF hyp --normalize
 
-RUNNER is onnx-asr, script, transformers or faster-whisper. The files must have 16 kHz and one channel.
+RUNNER is a key of `RUNNERS`. The files must have 16 kHz and one channel.
 """
 
 import json
@@ -54,11 +54,18 @@ def in_faster_whisper(folder: Path) -> Transcribe:
     return lambda samples: "".join(each.text for each in model.transcribe(samples, **options)[0])
 
 
+def in_faster_whisper_padded(folder: Path) -> Transcribe:
+    """With silence up to 30 s, as Whisper was trained. By itself it pads the features with zeros."""
+    transcribe = in_faster_whisper(folder)
+    return lambda samples: transcribe(np.pad(samples, (0, max(30 * 16000 - len(samples), 0))))
+
+
 RUNNERS = {
     "onnx-asr": in_onnx_asr,
     "script": in_script,
     "transformers": in_transformers,
     "faster-whisper": in_faster_whisper,
+    "faster-whisper-padded": in_faster_whisper_padded,
 }
 
 if __name__ == "__main__":
