@@ -15,7 +15,8 @@ from tests.tiny import random_frames, targets_of
 ROOT = Path(__file__).parents[2]
 FAMILIES = ["conformer", "deepspeech2", "e_branchformer", "jasper", "las", "rnnt", "transformer"]
 FINE_TUNING = set(ROOT.glob("egs/finetune/conf/*.yaml"))  # their models are downloaded
-CONFIGS = sorted({*ROOT.glob("conf/*.yaml"), *ROOT.glob("egs/*/conf/*.yaml")} - FINE_TUNING)
+NEED_INIT = {ROOT / "egs/mini_librispeech/conf/to_streaming.yaml"}
+CONFIGS = sorted({*ROOT.glob("conf/*.yaml"), *ROOT.glob("egs/*/conf/*.yaml")} - FINE_TUNING - NEED_INIT)
 
 
 @pytest.mark.parametrize("folder", ["conf", "egs/an4/conf"])
