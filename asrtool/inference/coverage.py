@@ -52,8 +52,9 @@ def split_at_missed_speech(
         )
 
     missed = most_excess(_gaps(segments, OUTSIDE_SECONDS))
-    # Timestamps may also reach over a sentence that the text leaves out. A slow speaker looks the same.
-    if not missed and most_excess((a, b, n * TOKEN_SECONDS + INSIDE_SECONDS) for a, b, n in segments):
+    # Timestamps may also reach over a sentence that the text leaves out. A pause looks the same at first.
+    lengths = ((min(b * frame_seconds, cut.seconds) - a * frame_seconds, n) for a, b, n in segments)
+    if not missed and any(seconds > n * TOKEN_SECONDS + INSIDE_SECONDS for seconds, n in lengths):
         missed = most_excess(_gaps(time_tokens(), INSIDE_SECONDS))
     if not missed or (middle := _pause_near(speech := hear(), missed)) is None:
         return []

@@ -184,6 +184,7 @@ def test_a_poor_result_gives_way_to_a_better_one_without_the_prompt(system, monk
         ([(0, 4, 12), (4, 8, 12)], 8),
         ([(4, 8, 12), (8, 12, 12)], 4),
         ([(0, 8, 5), (8, 12, 12)], 4),  # its times cover two sentences, and its tokens only the second
+        ([(0, 8, 20), (8, 12, 12)], 4),  # the same, with enough tokens for all the speech but not the pauses
         ([(0, 8, 5), (8, 12, 12)], None),  # a slow speaker
     ],
 )
