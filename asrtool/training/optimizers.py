@@ -22,9 +22,7 @@ OPTIMIZERS: dict[str, Any] = {
     for name, member in vars(torch.optim).items()
     if isinstance(member, type) and issubclass(member, Optimizer) and name not in _UNUSABLE
 }
-# Each odd quintic is the nearest to 1 over what the one before leaves, with a margin for rounding (Amsel et
-# al. 2025). Together they take singular values from 0.01..1 to 0.7..1.3.
-NEWTON_SCHULZ = ((7.4356, -20.3687, 14.3585), (3.7907, -3.0378, 0.6394), (2.6699, -1.9208, 0.4202))
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 THINNEST_MATRIX = 16
 
 
@@ -46,8 +44,8 @@ class OptimizerConfig(Config):
 class Muon(Optimizer):
     """Steps along the momentum with its singular values set near 1 (Jordan et al. 2024).
 
-    Unlike torch's, it takes all matrices of one shape in a single batch, and three iterations in place of
-    five, which small models need for speed. Steps have the size of AdamW's, so one rate serves both.
+    Unlike torch's, it takes all matrices of one shape in a single batch, which small models need for
+    speed. Steps are scaled to the size of AdamW's, so one learning rate serves both.
     """
 
     def __init__(self, params: Any, lr: float, weight_decay: float = 0, momentum: float = 0.95) -> None:
@@ -77,11 +75,9 @@ def orthogonalize(matrices: Tensor) -> Tensor:
         return orthogonalize(matrices.mT).mT
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     x = x.to(choose_dtype("auto", x.device), memory_format=torch.contiguous_format)
-    for number, (linear, cubic, quintic) in enumerate(NEWTON_SCHULZ):
+    linear, cubic, quintic = NEWTON_SCHULZ
+    for _ in range(5):
         gram = x @ x.mT
-        if number == 0:  # this norm is a closer bound on the largest singular value, which saves a step
-            bound = gram.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-            x, gram = x.div_(bound.sqrt()), gram.div_(bound)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
     return x
 

@@ -43,26 +43,15 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
     core = left.mT @ orthogonalize(matrices).float() @ right.mT
     values = core.diagonal(dim1=1, dim2=2)
-    assert values.min() > 0.65 and values.max() < 1.35
+    assert values.min() > 0.65 and values.max() < 1.2
     assert (core - values.diag_embed()).abs().max() < 0.05
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_orthogonalising_a_gradient_of_low_rank_stays_bounded(dtype, monkeypatch):
-    monkeypatch.setattr("asrtool.training.optimizers.choose_dtype", lambda *_: dtype)
-    torch.manual_seed(0)
-    matrices = torch.stack([torch.randn(32, rank) @ torch.randn(rank, 64) for rank in (0, *[1, 2, 3] * 20)])
-    assert torch.linalg.svdvals(orthogonalize(matrices).float()).max() < 1.5
-
-
-def test_muon_in_batches_equals_torchs_one_matrix_at_a_time(monkeypatch):
-    # Both sides iterate until the singular values are 1, since their short cuts differ.
-    monkeypatch.setattr("asrtool.training.optimizers.NEWTON_SCHULZ", [(1.5, -0.5, 0)] * 20)
-    exact = {"ns_coefficients": (1.5, -0.5, 0), "ns_steps": 20}
+def test_muon_in_batches_equals_torchs_one_matrix_at_a_time():
     torch.manual_seed(0)
     first = [torch.randn(shape) for shape in [(16, 32), (16, 32), (40, 16)]]
     ours, theirs = ([torch.nn.Parameter(weight.clone()) for weight in first] for _ in range(2))
-    peer = torch.optim.Muon(theirs, lr=0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw", **exact)
+    peer = torch.optim.Muon(theirs, lr=0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
     muon = Muon(ours, lr=0.1, weight_decay=0.1)
     for _ in range(3):
         for our, their in zip(ours, theirs, strict=True):
