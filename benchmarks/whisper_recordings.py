@@ -34,10 +34,12 @@ LEAST_FOUND = 1 / 3  # of a sentence's words; with fewer in their place, right o
 
 FASTER_WHISPER = """
 import sys
+import soundfile
 from faster_whisper import WhisperModel
 model = WhisperModel(sys.argv[1], "cpu", compute_type="int8", cpu_threads=1)
 for path in sys.argv[2:]:
-    print(*(part.text for part in model.transcribe(path, vad_filter=True)[0]))
+    samples = soundfile.read(path, dtype="float32")[0]
+    print(*(part.text for part in model.transcribe(samples, vad_filter=True)[0]))
 """
 
 
