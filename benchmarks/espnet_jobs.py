@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from functools import partial
 
@@ -9,6 +10,8 @@ from harness import ASRTOOL, Call, Comparison, Missing, Process, Row, Setting
 from workloads import BEAM, CTC_WEIGHT, SECONDS
 
 CLIPS_ON_CPU = 8
+# Asked in another process, since torch in this one would count in every side's peak memory.
+HAS_BF16 = "import torch, asrtool.runtime.device as d; print(d.has_native_bf16(torch.device('{}')))"
 
 
 def count_clips(setting: Setting, on_gpu: int) -> int:
@@ -75,12 +78,13 @@ def first_losses(ours: float, theirs: float) -> str:
 def training(name: str, setting: Setting) -> Comparison:
     python, clips = with_model(setting, name), count_clips(setting, 32)
     job = setting.work, setting.device, clips
-    targets = {"bf16": 2} if setting.device == "cuda" else {"fp32": 2.5, "bf16": 1.2}
-    sides, rows = {"default": Call(sys.executable, "own_sides.training", *job)}, []
-    for precision, target in targets.items():
-        peer = f"ESPnet in {precision}"
-        sides[peer] = Call(python, "espnet_sides.training", *job, precision == "bf16")
-        rows.append(Row(f"Training, {name}", "default", (peer,), target, first_losses))
+    is_bf16 = b"True" in subprocess.check_output([sys.executable, "-c", HAS_BF16.format(setting.device)])
+    peer = f"ESPnet in {'bf16' if is_bf16 else 'fp32'}"  # as we are
+    sides = {
+        "default": Call(sys.executable, "own_sides.training", *job),
+        peer: Call(python, "espnet_sides.training", *job, is_bf16),
+    }
+    rows = [Row(f"Training, {name}", "default", (peer,), 2, first_losses)]
     return Comparison(sides, rows, clips * SECONDS)
 
 
