@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from asrtool.errors import UserError
 from asrtool.runtime.accelerate import accelerate_training
-from asrtool.runtime.device import choose_dtype
+from asrtool.runtime.device import choose_dtype, has_native_bf16
 from asrtool.training.config import TrainConfig
 from asrtool.training.optimizers import build_optimizers
 from asrtool.training.ranks import ALONE, Ranks, holding_gradients
@@ -52,6 +53,9 @@ class Updater:
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.buffers = list(model.buffers())
         self.device = self.weights[0].device
+        is_emulated = settings.precision == "bf16" and not has_native_bf16(self.device)
+        if is_emulated and self.device.type == "cpu" and any(isinstance(x, nn.LSTM) for x in model.modules()):
+            raise UserError("this CPU has no bf16 to train an LSTM in; add --set train.precision=auto")
         self.optimizers = build_optimizers(model, settings.optimizer)
         accelerate_training(
             model, cuda_graphs=settings.cuda_graphs, checkpointing=settings.activation_checkpointing

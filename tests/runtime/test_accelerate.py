@@ -12,6 +12,7 @@ from asrtool.models.layers import TimeConv
 from asrtool.runtime import accelerate as tables
 from asrtool.runtime import fast_modules
 from asrtool.runtime.accelerate import accelerate, accelerate_training, replace_modules
+from asrtool.runtime.device import has_native_bf16
 from tests.tiny import BINS, ENCODERS, HEADS, SUBSAMPLERS, random_frames, targets_of, tiny_model
 
 every_part = pytest.mark.parametrize(
@@ -91,6 +92,7 @@ def test_recomputed_activations_give_the_same_gradient(encoder):
     assert_close(*gradients)
 
 
+@pytest.mark.skipif(not has_native_bf16(torch.device("cpu")), reason="torch has no LSTM in bf16 here")
 def test_a_wide_lstm_has_the_plain_gradient_in_bf16():
     plain = tiny_model(subsampler="vgg_plain", encoder="lstm")
     fast = copy.deepcopy(plain)

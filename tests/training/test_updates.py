@@ -86,3 +86,9 @@ def test_a_batch_with_all_its_padding_fits_batch_seconds(small_corpus):
         batches = [task.load(indices, epoch) for indices in task.batches(epoch)]
         assert sum(len(batch.targets.lengths) for batch in batches) == 16
         assert max(batch.features.values.shape[:2].numel() for batch in batches) <= 700
+
+
+def test_an_lstm_in_bf16_is_refused_where_the_cpu_has_none(small_corpus, monkeypatch):
+    monkeypatch.setattr("asrtool.training.updates.has_native_bf16", lambda device: False)
+    with pytest.raises(UserError, match=r"train\.precision=auto"):
+        Updater(torch.nn.LSTM(2, 2), small_corpus.settings("train.precision=bf16").train)
