@@ -53,6 +53,8 @@ def accelerate(model: nn.Module) -> None:
 def accelerate_training(model: nn.Module, *, cuda_graphs: bool = False, checkpointing: bool = False) -> None:
     """Call it once, when the model is on its device and its frozen weights are frozen."""
     replace_modules(model, _replacements(model))
+    if isinstance(model, Model) and isinstance(model.subsampler, Subsampler) and _is_on_avx2(model):
+        replace_modules(model.subsampler, {nn.Conv2d: fast.PlanarGradientConv})
     if checkpointing:
         for module in model.modules():
             if isinstance(module, Blocks):
@@ -63,6 +65,10 @@ def accelerate_training(model: nn.Module, *, cuda_graphs: bool = False, checkpoi
                 # In a graph no shape may depend on the lengths.
                 replace_modules(part, {fast.PackedBatchNorm: MaskedBatchNorm})
                 CudaGraphs(part)
+
+
+def _is_on_avx2(model: Model) -> bool:
+    return model.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 def _replacements(model: nn.Module) -> Replacements:

@@ -1,6 +1,7 @@
 """Faster forms of the plain modules. Each gives the same results, and has no state of its own."""
 
 from math import prod
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -28,6 +29,7 @@ ATTENTION_VALUES = 2**20
 
 FRAME_STEP = 4  # a group is padded to a multiple of this: each shape has its own compiled kernels
 LARGE_PRODUCT = 8_000_000  # multiplications; fewer do not repay compiling a kernel
+WIDE_CONV = 64  # input channels
 WIDE_INPUT = 6  # times an LSTM's own width
 
 
@@ -47,6 +49,33 @@ class ImageTimeConv(TimeConv):
         sizes = along_time(self.stride[0], 1), along_time(self.margin, 0), along_time(self.dilation[0], 1)
         y = F.conv2d(image, self.weight.unsqueeze(thin), self.bias, *sizes, self.groups)
         return y.squeeze(thin).transpose(1, 2)
+
+
+class PlanarGradientConv(nn.Conv2d):
+    """With AVX2 and channels last, a wide convolution's weight gradient takes five times as long."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_wide = self.groups == 1 and self.in_channels >= WIDE_CONV and self.kernel_size != (1, 1)
+        if is_wide and self.training and self.weight.requires_grad and not torch.is_autocast_enabled("cpu"):
+            return _PlanarGradient.apply(
+                x, self.weight, self.bias, (self.stride, self.padding, self.dilation)
+            )
+        return super().forward(x)
+
+
+class _PlanarGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, sizes: Any) -> Tensor:
+        context.save_for_backward(x, weight)
+        context.sizes = sizes
+        return F.conv2d(x, weight, bias, *sizes)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (x, weight), sizes, needed = context.saved_tensors, context.sizes, context.needs_input_grad
+        of_x = nn.grad.conv2d_input(x.shape, weight, gradient, *sizes) if needed[0] else None
+        of_weight = nn.grad.conv2d_weight(x.contiguous(), weight.shape, gradient.contiguous(), *sizes)
+        return of_x, of_weight, gradient.sum((0, 2, 3)) if needed[2] else None, None
 
 
 class PackedBatchNorm(MaskedBatchNorm):

@@ -121,3 +121,14 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = fast_modules.SplitDrawDropout(0.2)(torch.ones(333, 301))
     assert (dropped == 0).float().mean() == pytest.approx(0.2, abs=0.005)
     assert dropped.unique().tolist() == [0, 1.25]
+
+
+@pytest.mark.parametrize("subsampler", ["conv2d", "vgg", "ds2"])
+def test_a_wide_convolution_has_the_plain_gradient(subsampler, monkeypatch):
+    monkeypatch.setattr(fast_modules, "WIDE_CONV", 1)
+    monkeypatch.setattr("asrtool.runtime.accelerate._is_on_avx2", lambda model: True)
+    plain = tiny_model(subsampler=subsampler).double()
+    fast = copy.deepcopy(plain)
+    accelerate_training(fast)
+    assert isinstance(fast.subsampler.stages[0].conv, fast_modules.PlanarGradientConv)
+    assert_close(training_step(fast), training_step(plain), atol=1e-5, rtol=1e-5)
