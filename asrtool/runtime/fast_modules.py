@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from asrtool.attention.cache import Cache
 from asrtool.attention.history import Term
@@ -71,10 +72,10 @@ class _PlanarGradient(torch.autograd.Function):
         return F.conv2d(x, weight, bias, *sizes)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), sizes, needed = context.saved_tensors, context.sizes, context.needs_input_grad
-        of_x = nn.grad.conv2d_input(x.shape, weight, gradient, *sizes) if needed[0] else None
-        of_weight = nn.grad.conv2d_weight(x.contiguous(), weight.shape, gradient.contiguous(), *sizes)
+        of_x = conv2d_input(x.shape, weight, gradient, *sizes) if needed[0] else None
+        of_weight = conv2d_weight(x.contiguous(), weight.shape, gradient.contiguous(), *sizes)
         return of_x, of_weight, gradient.sum((0, 2, 3)) if needed[2] else None, None
 
 
