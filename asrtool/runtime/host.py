@@ -11,7 +11,7 @@ def tune_process() -> None:
     # By default a thread spins for milliseconds on one that another job has pushed off its core, at each
     # operation. Two jobs that share their cores then run many times slower than one after the other.
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     # oneDNN compiles a kernel for each shape of each bf16 product, and by default keeps only 1,024.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "8192")

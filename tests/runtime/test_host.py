@@ -42,4 +42,4 @@ def test_the_commands_threads_do_not_spin_for_long(tmp_path):
     environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     command = [sys.executable, "-m", "asrtool", "feats", tmp_path, tmp_path / "out"]
     done = subprocess.run(command, env=environment | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True)
-    assert b"GOMP_SPINCOUNT = '10000'" in done.stderr
+    assert b"GOMP_SPINCOUNT = '3000'" in done.stderr
