@@ -1,15 +1,17 @@
 """What the layers of a streaming encoder keep from one chunk to the next."""
 
+from abc import ABC, abstractmethod
+
 import torch
 from torch import Tensor
 
 
-class Cached:
+class Cached(ABC):
     """A layer that reads frames from before its chunk."""
 
+    @abstractmethod
     def tail_shape(self, left: int) -> tuple[int, int]:
         """The frames that it keeps, and their width, if attention reaches `left` frames back."""
-        raise NotImplementedError
 
 
 class Cache:

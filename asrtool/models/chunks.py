@@ -3,6 +3,7 @@
 C counts the frames of a chunk. A frame sees its own chunk, and `left` frames before that chunk.
 """
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import torch
@@ -31,7 +32,7 @@ class ChunkState(NamedTuple):
     tails: list[Tensor]  # [B, frames, width], the latest input of each attention and convolution
 
 
-class ChunkedEncoder(Encoder):
+class ChunkedEncoder(Encoder, ABC):
     """An encoder that streams if it has a `StreamingConfig`. A subclass writes `encode`.
 
     Its `Cached` layers must run in the order in which they are registered.
@@ -48,9 +49,9 @@ class ChunkedEncoder(Encoder):
     def middle_block(self) -> nn.Module:
         return self.blocks[len(self.blocks) // 2]
 
+    @abstractmethod
     def encode(self, frames: Padded, bias: Tensor | None, past: Cache | None, seen: Tensor | None) -> Tensor:
         """[B, T, dim]. `bias` says what each frame may attend to. A step has the `past` of `seen` frames."""
-        raise NotImplementedError
 
     def forward(self, frames: Padded) -> Padded:
         return Padded(self.encode(frames, self.attention_bias(frames), None, None), frames.lengths)
